@@ -1,0 +1,1 @@
+"""The rewrites, grouped by subject. Installed as rknn_legalize.passes."""

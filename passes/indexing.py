@@ -1,0 +1,184 @@
+"""Operators that pick or blend values along an axis: Gather, Slice, Pad, Tile and Resize."""
+
+import numpy as np
+
+from rknn_legalize.builder import Builder
+from rknn_legalize.graph import Node, Tensor
+from rknn_legalize.passes.blocks import (
+    SHUFFLES,
+    affordable,
+    apply_matrix,
+    as_map,
+    channels_to_space,
+    largest_divisor,
+    require,
+    space_to_channels,
+    subsample,
+    take,
+)
+from rknn_legalize.rules import rule
+from rknn_legalize.schema import pads_of, slices_of
+from rknn_legalize.targets import Target
+
+MAX_SLICES = 48
+NOT_CONSTANT = "its parameters are not constant"
+
+
+def _picks(node: Node) -> tuple[int, np.ndarray]:
+    axis, indices = node.attrs["axis"] % node.x.rank, node.data(1)
+    require(indices is not None and indices.size, "the indices are not constant")
+    assert indices is not None
+    size = node.x.shape[axis]
+    require(indices.min() >= -size and indices.max() < size, "an index is out of range")
+    return axis, indices.ravel().astype(np.int64) % size
+
+
+@rule("Gather")
+def gather_as_slices(node: Node, target: Target, b: Builder) -> Tensor:
+    """x[runs of indices] = Concat of Slices"""
+    axis, indices = _picks(node)
+    runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
+    require(len(runs) <= MAX_SLICES, "there would be too many slices")
+    return b.reshape(b.concat([take(b, node.x, axis, run) for run in runs], axis), *node.y.shape)
+
+
+@rule("Gather")
+def gather_as_matrix(node: Node, target: Target, b: Builder) -> Tensor:
+    """x[indices] = (one-hot matrix) x, as a 1x1 Conv along that axis"""
+    axis, indices = _picks(node)
+    affordable(len(indices), node.x.shape[axis])
+    matrix = indices[:, None] == np.arange(node.x.shape[axis])
+    return b.reshape(apply_matrix(b, node.x, axis, matrix), *node.y.shape)
+
+
+@rule("Gather")
+def gather_as_stride(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """x[a::s] = depthwise(x[a:], 1, stride s), or the first column of x in rows of s"""
+    axis, indices = _picks(node)
+    steps = np.unique(np.diff(indices))
+    if node.x.rank not in (3, 4) or axis < 2 or len(steps) != 1 or (step := int(steps[0])) < 2:
+        return None
+    x, axis = as_map(b, node.x), axis + 4 - node.x.rank
+    start, stop, channels = int(indices[0]), int(indices[-1]) + 1, x.shape[1]
+    if (stride := largest_divisor(step, min(target.bound("depthwise.stride"), 7))) > 1:
+        x = b.slice(x, axis, start, x.shape[axis] if x.shape[axis] - stop < stride else stop)
+        strides = [stride, 1] if axis == 2 else [1, stride]
+        y = b.Conv(x, np.ones((channels, 1, 1, 1)), group=channels, strides=strides)
+        return b.reshape(subsample(b, y, axis, step // stride), *node.y.shape)
+    pads = [(0, 0)] * 4
+    pads[axis] = (-start, start + step * len(indices) - x.shape[axis])
+    return b.reshape(space_to_channels(b, b.pad(x, pads), axis, step, 1, "slices"), *node.y.shape)
+
+
+@rule("Slice")
+def slice_as_gather(node: Node, target: Target, b: Builder) -> Tensor:
+    """x[a:b:s] = Gather(x, range(a, b, s))"""
+    kept, y = slices_of(node), node.x
+    require(kept and all(kept), NOT_CONSTANT)
+    for axis, indices in enumerate(kept or ()):
+        y = take(b, y, axis, indices)
+    return y
+
+
+@rule("Pad")
+def pad_by_copying(node: Node, target: Target, b: Builder) -> Tensor:
+    """A reflect, wrap or edge Pad is a Gather; a negative one is a Slice."""
+    pads, mode = pads_of(node), node.attrs["mode"]
+    require(pads, NOT_CONSTANT)
+    assert pads
+    if mode == "constant":
+        require(node.input(3) or min(map(min, pads)) < 0, "it is already a plain Pad")
+        return b.pad(node.x, pads, (value := node.input(2)) and value.scalar or 0)
+    y = b.pad(node.x, [(min(before, 0), min(after, 0)) for before, after in pads])
+    for axis, pair in enumerate(pads):
+        y = take(b, y, axis, np.pad(np.arange(y.shape[axis]), np.maximum(pair, 0), mode))
+    return y
+
+
+@rule("CenterCropPad")
+def center_crop_as_pad(node: Node, target: Target, b: Builder) -> Tensor:
+    """CenterCropPad = Slice, then Pad"""
+    growth = [after - before for before, after in zip(node.x.shape, node.y.shape, strict=True)]
+    return b.pad(node.x, [(int(total / 2), total - int(total / 2)) for total in growth])
+
+
+@rule("Tile")
+def tile_as_concat(node: Node, target: Target, b: Builder) -> Tensor:
+    """Tile(x, n) = Concat(x, .., x)"""
+    y = node.x
+    for axis, size in enumerate(node.y.shape):
+        while 0 < y.shape[axis] < size:
+            count = min(size // y.shape[axis], 8)
+            rest = [b.slice(y, axis, 0, size - y.shape[axis])] if count == 1 else []
+            y = b.concat([y] * count + rest, axis)
+    return y
+
+
+@rule("Trilu")
+def trilu_as_mask(node: Node, target: Target, b: Builder) -> Tensor:
+    """Trilu(x) = x Trilu(1)"""
+    mask = b.copy(node, np.ones(node.x.shape, node.x.dtype))[0]
+    require(mask.data is not None, NOT_CONSTANT)
+    return b.Mul(node.x, mask)
+
+
+def _interpolation(node: Node, b: Builder, axis: int) -> np.ndarray:
+    """The matrix of the Resize along one axis, from onnxruntime's result on an identity."""
+    attrs, size = dict(node.attrs), node.x.shape[axis]
+    listed = [each % node.x.rank for each in attrs.pop("axes", range(node.x.rank))]
+    scales, sizes = None, [1, 1, node.y.shape[axis], size]
+    if (given := node.data(2)) is not None:
+        scales, sizes = np.array([1, 1, given[listed.index(axis)], 1], "f"), None
+    y = b.Resize(np.eye(size, dtype="f")[None, None], None, scales, sizes, **attrs)
+    require(y.data is not None, "onnxruntime cannot run it along a single axis")
+    return np.asarray(y.data)[0, 0]
+
+
+@rule("Resize")
+def resize_as_matrices(node: Node, target: Target, b: Builder) -> Tensor:
+    """Resize(x) = A x B', with one constant matrix for each axis"""
+    require(all(t.absent or t.data is not None for t in node.inputs[1:]), NOT_CONSTANT)
+    cropping = node.attrs["coordinate_transformation_mode"].startswith("tf_")
+    require(
+        not cropping and node.attrs["keep_aspect_ratio_policy"] == "stretch",
+        "it crops or keeps the aspect ratio",
+    )
+    y, scales = node.x, node.data(2)
+    listed = [each % y.rank for each in node.attrs.get("axes", range(y.rank))]
+    for axis in sorted(listed, key=lambda axis: node.y.shape[axis] / node.x.shape[axis]):
+        if node.y.shape[axis] == y.shape[axis] and (
+            scales is None or scales[listed.index(axis)] == 1
+        ):
+            continue
+        affordable(max(node.y.shape[axis], y.shape[axis]), y.shape[axis])
+        matrix = _interpolation(node, b, axis)
+        if np.isin(matrix, (0, 1)).all():
+            y = take(b, y, axis, matrix.argmax(axis=1))
+        else:
+            y = apply_matrix(b, y, axis, matrix)
+    return y
+
+
+@rule("SpaceToDepth")
+def space_to_depth_as_conv(node: Node, target: Target, b: Builder) -> Tensor:
+    """SpaceToDepth(x, n) = conv(x, one-hot, kernel n, stride n)"""
+    n, channels = node.attrs["blocksize"], node.x.shape[1]
+    affordable(node.y.shape[1], node.y.shape[1])
+    weight = np.eye(node.y.shape[1]).reshape(-1, n, n, channels).transpose(0, 3, 1, 2)
+    return b.Conv(as_map(b, node.x), weight, strides=[n, n])
+
+
+@rule("SpaceToDepth")
+def space_to_depth_as_slices(node: Node, target: Target, b: Builder) -> Tensor:
+    """SpaceToDepth(x, n) = Concat of the n x n phases of x"""
+    n = node.attrs["blocksize"]
+    return space_to_channels(b, space_to_channels(b, node.x, 3, n, n, "slices"), 2, n, n, "slices")
+
+
+@rule("DepthToSpace", repairs="op deconv.stride", ways=SHUFFLES, faster=True)
+def depth_to_space_as_shuffle(node: Node, target: Target, b: Builder, way: str) -> Tensor:
+    """DepthToSpace(x, n) interleaves n x n groups of channels."""
+    n, x = node.attrs["blocksize"], node.x
+    if node.attrs["mode"] == "CRD":
+        x = take(b, x, 1, np.arange(x.shape[1]).reshape(-1, n * n).T.ravel())
+    return channels_to_space(b, x, n, n, way)

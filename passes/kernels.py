@@ -1,0 +1,153 @@
+"""Convolutions whose kernel, dilation, pads or input are too large."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+
+from rknn_legalize.builder import Builder
+from rknn_legalize.fit.windows import geometry_violations, limit_prefix
+from rknn_legalize.graph import Node, Tensor
+from rknn_legalize.passes.blocks import affordable, barrier, even_parts, pointwise, require
+from rknn_legalize.passes.layer import Layer
+from rknn_legalize.passes.quantization import requantized
+from rknn_legalize.rules import rule
+from rknn_legalize.targets import Target
+from rknn_legalize.window import WINDOW_OPS, window_attributes, window_of
+
+REACH = "conv.kernel conv.dilation conv.footprint conv.buffer depthwise.kernel "
+REACH += "depthwise.dilation depthwise.footprint"
+PADS = "conv.pad depthwise.pad"
+
+
+@rule(*WINDOW_OPS, repairs="window.padding", quantized=True)
+def write_out_pads(node: Node, target: Target, b: Builder) -> list[Tensor] | None:
+    """auto_pad and output_shape are the pads that they imply."""
+    if node.attrs["auto_pad"] == "NOTSET" and "output_shape" not in node.attrs:
+        return None
+    implied = ("auto_pad", "output_shape", "output_padding")
+    attrs = {key: value for key, value in node.attrs.items() if key not in implied}
+    attrs |= window_attributes(window_of(node).axes)
+    return b.add(node.op, node.inputs, attrs, len(node.outputs))
+
+
+@rule("Conv", repairs=f"{REACH} {PADS}", faster=True, quantized=True)
+def drop_dead_taps(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """w 0 = 0: taps that only ever see padding go, and so does their padding."""
+    axes = window_of(node).axes
+    if all(len(a.live_taps()) == a.kernel and (a.kernel > 1 or a.dilation == 1) for a in axes):
+        return None
+    layer = Layer.of(node, b)
+    live = [axis.live_taps() for axis in layer.axes]
+    require(all(live), "it reads nothing but padding")
+    return layer.taps(*((taps.start, taps.stop) for taps in live)).finish(b)
+
+
+@rule("Conv", repairs=REACH)
+def split_kernel(node: Node, target: Target, b: Builder) -> Tensor:
+    """conv(x, [A B]) = conv(x, A) + conv(shift(x), B)"""
+    layer = Layer.of(node, b)
+    live = [axis.live_taps() for axis in layer.axes]
+    require(all(live), "it reads nothing but padding")
+    layer = layer.taps(*((taps.start, taps.stop) for taps in live))
+    sizes = _piece_sizes(layer, target)
+    cuts = [even_parts(axis.kernel, size) for axis, size in zip(layer.axes, sizes, strict=True)]
+    terms = [
+        layer.but(bias=None if index else layer.bias).taps(*piece).emit(b)
+        for index, piece in enumerate(itertools.product(*cuts))
+    ]
+    return layer.finish(b, b.reduce("Add", terms))
+
+
+def _piece_sizes(layer: Layer, target: Target) -> tuple[int, int]:
+    """The kernel that fits and covers the layer in the fewest pieces."""
+    most = target.bound(f"{limit_prefix('Conv', layer.window)}.kernel")
+    choices = [
+        sorted({-(-axis.kernel // n) for n in range(1, axis.kernel + 1)}, reverse=True)
+        for axis in layer.axes
+    ]
+
+    def fits(sizes: tuple[int, ...]) -> bool:
+        axes = tuple(
+            replace(
+                axis, kernel=k, dilation=axis.dilation if k > 1 else 1, stride=1, before=0, after=0
+            )
+            for axis, k in zip(layer.axes, sizes, strict=True)
+        )
+        return not any(geometry_violations("Conv", replace(layer.window, axes=axes), target))
+
+    def pieces(sizes: tuple[int, ...]) -> int:
+        return -(-layer.axes[0].kernel // sizes[0]) * -(-layer.axes[1].kernel // sizes[1])
+
+    pairs = [(h, w) for h in choices[0] for w in choices[1] if max(h, w) <= most]
+    return next(filter(fits, sorted(pairs, key=pieces)), (1, 1))
+
+
+@rule("Conv", repairs=PADS, quantized=True)
+def extract_pads(node: Node, target: Target, b: Builder) -> Tensor:
+    """conv(x, pads) = conv(Pad(x, pads))"""
+    axes = window_of(node).axes
+    x = requantized(b, b.pad(node.x, [(axis.before, axis.after) for axis in axes]), node.x)
+    return b.copy(node, x, auto_pad="NOTSET", pads=[0, 0] * len(axes))[0]
+
+
+@rule("Conv", repairs="conv.kernel conv.stride conv.dilation conv.footprint conv.buffer depthwise")
+def slice_volume(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """conv3d(x, w)[z] = conv2d(stack of x[s z + d t], w), with the taps t among the channels"""
+    window = window_of(node)
+    if len(window.axes) != 3:
+        return None
+    weight, depth = node.data(1), window.axes[0]
+    require(weight is not None, "the weights are not constant")
+    assert weight is not None
+    n, c, _, h, w = node.x.shape
+    x = b.pad(b.reshape(node.x, n, c, depth.size, h * w), [(depth.before, depth.after), (0, 0)])
+    weight, planes = weight.reshape(len(weight), -1, *weight.shape[3:]), []
+    attrs = window_attributes(window.axes[1:]) | {"group": window.group}
+    for z in range(depth.out):
+        taps = b.Slice(
+            x, [z * depth.stride], [z * depth.stride + depth.span], [2], [depth.dilation]
+        )
+        plane = b.Conv(b.reshape(taps, n, -1, h, w), weight, node.input(2), **attrs)
+        planes.append(plane)
+    return b.reshape(b.concat(planes, 2), *node.y.shape)
+
+
+@rule("Conv", "ConvTranspose", repairs="conv.first_layer")
+def widen_first_layer(node: Node, target: Target, b: Builder) -> Tensor:
+    """conv(x, w) = conv([x 0], [w 0]): only 1, 3 or 4 channels take the narrow input path"""
+    layer = Layer.of(node, b)
+    n, c, h, w = layer.x.shape
+    x = layer.x
+    if w > (most := min(target.bound("conv.first_layer"), 4096)):
+        x = b.reshape(
+            x, n, c, -1, next(w // k for k in range(1, w + 1) if not w % k and w // k <= most)
+        )
+    if layer.group > 1:
+        return layer.but(x=b.reshape(barrier(b, x), n, c, h, w)).finish(b)
+    x = b.reshape(pointwise(b, x, np.eye(8, c)), n, 8, h, w)
+    pads = [(0, 0)] * 4
+    pads[node.op == "Conv"] = (0, 8 - c)
+    return layer.but(x=x, weight=np.pad(layer.weight, pads)).finish(b)
+
+
+@rule("Conv", repairs="depthwise.kernel", faster=True)
+def repeat_channels(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """depthwise(x, multiplier m) = depthwise(each channel of x, m times)"""
+    window = window_of(node)
+    if not window.depthwise or window.filters == window.channels:
+        return None
+    layer = Layer.of(node, b)
+    affordable(layer.channels, layer.filters)
+    copies = np.repeat(np.eye(layer.channels), layer.filters // layer.channels, axis=0)
+    return layer.but(x=pointwise(b, layer.x, copies), group=layer.filters).finish(b)
+
+
+@rule("Conv", stage="optimize")
+def separate_groups(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """conv(x, group g) = Concat of g convolutions, where the compiler would make one dense"""
+    window = window_of(node)
+    if window.depthwise or not 1 < window.group <= 32:
+        return None
+    layer = Layer.of(node, b)
+    return layer.finish(b, layer.by_groups(b))

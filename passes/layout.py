@@ -1,0 +1,83 @@
+"""Reshapes and Transposes: fewer of them, and in sizes that build."""
+
+import math
+
+import numpy as np
+
+from rknn_legalize.builder import Builder
+from rknn_legalize.fit.transposes import merged, transpose_fits
+from rknn_legalize.graph import Node, Tensor
+from rknn_legalize.passes.blocks import barrier, require
+from rknn_legalize.rules import rule
+from rknn_legalize.schema import RESHAPES, permutation_of, slices_of
+from rknn_legalize.targets import Target
+
+MAX_TILES = 128
+
+
+@rule(*RESHAPES, "Expand", stage="simplify")
+def merge_reshapes(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """Reshape(Reshape(x)) = Reshape(x)"""
+    if not node.y.size or node.x.size != node.y.size:
+        return None
+    if node.x.shape == node.y.shape or node.x.made_by(*RESHAPES) or node.op == "Expand":
+        return b.reshape(node.x, *node.y.shape)
+    return None
+
+
+@rule("Transpose", stage="simplify")
+def merge_transposes(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """Transposes with nothing but Reshapes between them, which undo each other, are a Reshape."""
+    perm = permutation_of(node)
+    if node.y.size and (node.x.made_by("Transpose") or len(merged(node.x.shape, perm)[0]) < 2):
+        return b.transpose(node.x, *perm)
+    earlier = (reshape := node.x.made_by(*RESHAPES)) and reshape.x.made_by("Transpose")
+    if not earlier:
+        return None
+    sizes, order = merged(earlier.x.shape, permutation_of(earlier))
+    undoing = [sizes[axis] for axis in order], np.argsort(order).tolist()
+    return b.reshape(earlier.x, *node.y.shape) if merged(node.x.shape, perm) == undoing else None
+
+
+@rule("Slice", "Concat", "Split", "Pad", "Tile", stage="simplify")
+def drop_whole_copy(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """A Slice, Concat, Split, Pad or Tile that neither adds nor removes anything is its input."""
+    if node.outputs[1:] or node.x.shape != node.y.shape:
+        return None
+    if node.op == "Slice" and slices_of(node) != [range(size) for size in node.x.shape]:
+        return None
+    return node.x if node.op != "Pad" or node.inputs[1].scalar == 0 else None
+
+
+def _swap(b: Builder, x: Tensor, batch: int, rows: int) -> Tensor:
+    return b.Transpose(b.Reshape(x, [batch, rows, 1, x.size // (batch * rows)]), perm=[0, 3, 2, 1])
+
+
+@rule("Transpose", repairs="transpose.size")
+def transpose_as_matrix(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """A Transpose that swaps two runs of axes is [N, A, 1, B] to [N, B, 1, A]."""
+    sizes, order = merged(node.x.shape, permutation_of(node))
+    if order not in ([1, 0], [0, 2, 1]) or max(sizes) > target.bound("tensor.channels"):
+        return None
+    return b.reshape(_swap(b, node.x, math.prod(sizes[:-2]), sizes[-2]), *node.y.shape)
+
+
+@rule("Transpose", repairs="transpose.size", ways=(1, 2, 3))
+def tile_transpose(node: Node, target: Target, b: Builder, axis: int) -> Tensor | None:
+    """Transpose(x) = Concat of Transposes of slices of x, each between identity layers"""
+    perm, shape = permutation_of(node), list(node.x.shape)
+    if axis >= len(shape):
+        return None
+
+    def fits(size: int) -> bool:
+        return transpose_fits([*shape[:axis], size, *shape[axis + 1 :]], perm, target)
+
+    sizes = (-(-shape[axis] // count) for count in range(2, min(shape[axis], MAX_TILES) + 1))
+    size = next((n for n in sizes if fits(n) and fits(shape[axis] % n or n)), None)
+    require(size, "no tile is small enough")
+    assert size
+    tiles = []
+    for start in range(0, shape[axis], size):
+        tile = barrier(b, b.slice(node.x, axis, start, min(start + size, shape[axis])))
+        tiles.append(barrier(b, b.transpose(tile, *perm)))
+    return b.concat(tiles, perm.index(axis))

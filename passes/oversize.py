@@ -1,0 +1,157 @@
+"""Tensors that are too wide, too high or too many."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from rknn_legalize.builder import Builder
+from rknn_legalize.fit.sizes import ELEMENTWISE, LAYERS
+from rknn_legalize.graph import Node, Tensor
+from rknn_legalize.passes.blocks import barrier, even_parts, largest_divisor, require
+from rknn_legalize.rules import rule
+from rknn_legalize.schema import pads_of, slices_of
+from rknn_legalize.targets import Target
+from rknn_legalize.window import WINDOW_OPS, Axis, window_attributes, window_of
+
+WIDTH = "tensor.width tensor.copy_width"
+MAX_ROWS = 64
+
+
+def _upright(b: Builder, x: Tensor, rank: int) -> Tensor:
+    shape = (1,) * (rank - x.rank) + x.shape
+    return b.transpose(b.reshape(x, *shape[:2], -1, shape[-1]), 0, 1, 3, 2)
+
+
+@rule(*LAYERS, repairs=WIDTH)
+def stand_upright(node: Node, target: Target, b: Builder) -> list[Tensor]:
+    """f(x) = f'(x')', where ' swaps height and width: the height can be far larger"""
+    rank = node.y.rank
+    require(
+        node.y.size // math.prod(node.y.shape[:2]) // node.y.shape[-1] <= MAX_ROWS,
+        "it is high as well as wide",
+    )
+
+    def moved(axis: int) -> int:
+        return {rank - 1: 2, 2: 3}[axis % rank] if axis % rank > 1 and rank == 4 else axis % rank
+
+    def turned(values: list, neutral: object) -> list:
+        return [*values, neutral] if rank == 3 else [*values[:-2], values[-1], values[-2]]
+
+    x = _upright(b, node.x, rank)
+    if node.op in WINDOW_OPS:
+        axes = list(window_of(node).axes)
+        attrs = {"group": node.attrs["group"]} if "group" in node.attrs else {}
+        attrs |= {k: v for k, v in node.attrs.items() if k in ("ceil_mode", "count_include_pad")}
+        attrs |= window_attributes(tuple(turned(axes, Axis(1, transposed=axes[0].transposed))))
+        require(not node.outputs[1:], "its indices are used")
+        weights = [_upright(b, weight, rank) for weight in node.inputs[1:2]]
+        results = [b.op(node.op, x, *weights, *node.inputs[2:], **attrs)]
+    elif node.op == "Pad":
+        require(pads := pads_of(node), "its amounts are not constant")
+        results = [
+            b.Pad(x, np.array(turned(pads or [], (0, 0))).T.ravel(), node.input(2), **node.attrs)
+        ]
+    elif node.op == "Slice":
+        kept = slices_of(node)
+        require(kept and all(each.step == 1 for each in kept), "it has steps")
+        sizes = zip(turned(kept or [], range(1)), x.shape, strict=True)
+        results = [b.pad(x, [(-each.start, each.stop - size) for each, size in sizes])]
+    elif node.op in ("Split", "Concat"):
+        parts = [x] if node.op == "Split" else [_upright(b, t, rank) for t in node.inputs]
+        results = b.copy(node, *parts, axis=moved(node.attrs["axis"]))
+    elif node.op in ("BatchNormalization", "Clip"):
+        results = b.copy(node, x)
+    else:
+        results = b.copy(node, *(_upright(b, t, rank) if t.rank else t for t in node.inputs))
+    pairs = zip(results, node.outputs, strict=True)
+    return [b.reshape(b.transpose(new, 0, 1, 3, 2), *old.shape) for new, old in pairs]
+
+
+@rule("Transpose", repairs="transpose.size")
+def transpose_by_rows(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """A few long rows become columns by a Split and a Concat, with no Transpose."""
+    if list(node.attrs.get("perm", ())) != [0, 1, 3, 2] or min(node.x.shape[2:]) > MAX_ROWS:
+        return None
+    n, c, h, w = node.x.shape
+    if h < w:
+        return b.concat(b.split(b.reshape(node.x, n, c, h * w, 1), 2, [w] * h), 3)
+    return b.reshape(b.concat(b.split(node.x, 3, [1] * w), 2), n, c, w, h)
+
+
+@rule("Pad", repairs="tensor.height")
+def pad_the_ends(node: Node, target: Target, b: Builder) -> Tensor:
+    """Pad(x) = Concat of Pads of tiles of x"""
+    pads, size = pads_of(node), node.x.shape[2]
+    require(pads and node.attrs["mode"] == "constant", "it is not a constant Pad")
+    assert pads
+    most = target.bound("tensor.height") - max(pads[2])
+    require(most > 0, "its amounts are too large")
+    only_height = not any(map(any, pads[:2] + pads[3:]))
+    cuts = (
+        [(0, 1), (1, size - 1), (size - 1, size)]
+        if only_height and size > 2
+        else even_parts(size, most)
+    )
+    value, tiles = (fill := node.input(2)) and fill.scalar or 0, []
+    for start, stop in cuts:
+        own = [*pads[:2], (pads[2][0] * (start == 0), pads[2][1] * (stop == size)), pads[3]]
+        tiles.append(b.pad(b.slice(node.x, 2, start, stop), own, value))
+    return b.concat(tiles, 2)
+
+
+@rule(*WINDOW_OPS, repairs="tensor.width tensor.copy_width tensor.height")
+def tile_window(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """f(x) = Concat of f(tile of x with its halo)"""
+    axes = window_of(node).axes
+    position = max(range(len(axes)), key=lambda index: axes[index].size)
+    axis, tiles = axes[position], []
+    if axis.transposed or node.outputs[1:] or node.attrs.get("ceil_mode"):
+        return None
+    most = (target.bound("tensor.height") - axis.span) // axis.stride
+    require(0 < most < axis.out, "it cannot be cut into tiles")
+    for start, stop in even_parts(axis.out, most):
+        low = start * axis.stride - axis.before
+        high = (stop - 1) * axis.stride + axis.span - axis.before
+        x = barrier(b, b.slice(node.x, 2 + position, max(low, 0), min(high, axis.size)))
+        own = replace(axis, before=max(-low, 0), after=max(high - axis.size, 0))
+        attrs = window_attributes((*axes[:position], own, *axes[position + 1 :]))
+        tiles.append(barrier(b, b.copy(node, x, auto_pad="NOTSET", **attrs)[0]))
+    return b.concat(tiles, 2 + position)
+
+
+@rule(
+    *sorted(ELEMENTWISE - {"BatchNormalization"}),
+    repairs="tensor.batch tensor.channels tensor.width",
+)
+def refold_elementwise(node: Node, target: Target, b: Builder) -> Tensor:
+    """f(x) = Reshape(f(Reshape(x))), in a shape of moderate sizes"""
+    size, operands = node.y.size, []
+    width = largest_divisor(size, min(math.isqrt(size), 1024))
+    for tensor in node.inputs:
+        if tensor.absent or tensor.size == 1:
+            operands.append(tensor if not tensor.rank else b.reshape(tensor, 1))
+            continue
+        if tensor.data is not None:
+            tensor = b.Expand(tensor, node.y.shape)
+        require(tensor.size == size, "one of its operands is broadcast")
+        operands.append(b.reshape(tensor, 1, 1, -1, width))
+    return b.reshape(b.copy(node, *operands)[0], *node.y.shape)
+
+
+@rule("MatMul", "Gemm", repairs="matmul")
+def split_matmul(node: Node, target: Target, b: Builder) -> Tensor:
+    """x [A B] = [x A, x B], and [x y] [A; B] = x A + y B"""
+    x, matrix, attrs = node.x, node.inputs[1], node.attrs
+    require(matrix.rank > 1, "its second operand is a vector")
+    x = b.transpose(x, 1, 0) if attrs.get("transA") else x
+    matrix = b.transpose(matrix, 1, 0) if attrs.get("transB") else matrix
+    depth, columns = matrix.shape[-2:]
+    steps = even_parts(depth, depth if matrix.data is not None else target.bound("matmul.depth"))
+    parts = []
+    for span in even_parts(columns, target.bound("matmul.columns")):
+        block = b.slice(matrix, -1, *span)
+        terms = [b.MatMul(b.slice(x, -1, *step), b.slice(block, -2, *step)) for step in steps]
+        parts.append(b.reduce("Add", terms))
+    y = b.Mul(b.concat(parts, -1), attrs.get("alpha", 1.0))
+    return b.Add(y, b.Mul(node.inputs[2], attrs["beta"])) if node.input(2) else y

@@ -1,0 +1,37 @@
+"""Softmax, on the axis and in the sizes at which the NPU has it."""
+
+import numpy as np
+
+from rknn_legalize.builder import Builder
+from rknn_legalize.graph import Node, Tensor
+from rknn_legalize.passes.blocks import barrier, even_parts, over_channels, pointwise, require
+from rknn_legalize.rules import rule
+from rknn_legalize.targets import Target
+
+
+@rule("Softmax", repairs="op softmax.positions")
+def softmax_over_channels(node: Node, target: Target, b: Builder) -> Tensor:
+    """Softmax(x, axis) = Softmax over channels of x transposed, in tiles of positions"""
+    require(target.placement("Softmax over channels") == "npu", "the NPU has no Softmax")
+    most = target.bound("softmax.positions")
+
+    def tiled(x: Tensor) -> Tensor:
+        positions = x.size // x.shape[1]
+        if positions <= most:
+            return b.Softmax(barrier(b, x), axis=1)
+        axis = next(axis for axis in (0, 2, 3) if x.shape[axis] > 1)
+        cuts = even_parts(x.shape[axis], most * x.shape[axis] // positions)
+        return b.concat([barrier(b, tiled(b.slice(x, axis, *cut))) for cut in cuts], axis)
+
+    return over_channels(b, node.x, node.attrs["axis"], tiled)
+
+
+@rule("Softmax", repairs="softmax.classes")
+def softmax_by_definition(node: Node, target: Target, b: Builder) -> Tensor:
+    """Softmax(x) = e / sum e, with e = Exp(x - max x)"""
+
+    def normalize(x: Tensor) -> Tensor:
+        powers = b.Exp(b.Sub(x, b.ReduceMax(x, [1])))
+        return b.Div(powers, pointwise(b, powers, np.ones((1, x.shape[1]))))
+
+    return over_channels(b, node.x, node.attrs["axis"], normalize)

@@ -1,0 +1,3 @@
+from rknn_legalize.cli import run
+
+run()

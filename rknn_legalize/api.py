@@ -1,0 +1,28 @@
+"""The Python API. It raises LegalizeError; it never prints, exits or changes its argument."""
+
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from rknn_legalize.options import Options
+from rknn_legalize.pipeline import Pipeline, target_for
+from rknn_legalize.reports.schema import Report
+from rknn_legalize.result import Result
+from rknn_legalize.verify.runtime import Runtime
+
+
+def legalize(model: onnx.ModelProto | str | Path, platform: str, **options: Any) -> Result:
+    """Rewrites the model for the platform and verifies it. `options` are the fields of Options."""
+    chosen = Options(**options)
+    target = target_for(platform, chosen)
+    with Runtime() as runtime:
+        return Pipeline(model, chosen, runtime).legalize(target)
+
+
+def check(model: onnx.ModelProto | str | Path, platform: str, **options: Any) -> Report:
+    """Says whether the model fits as it is, and which findings `legalize` would repair."""
+    chosen = Options(**options)
+    target = target_for(platform, chosen)
+    with Runtime() as runtime:
+        return Pipeline(model, chosen, runtime).check(target)

@@ -1,0 +1,172 @@
+"""Sorts nodes into the forms whose placement was measured, such as "Pad reflect"."""
+
+from collections.abc import Callable, Iterator
+
+from rknn_legalize.fit.violation import Violation
+from rknn_legalize.graph import Node, Tensor
+from rknn_legalize.schema import pads_of, reduced_axes, slices_of
+from rknn_legalize.targets import Target
+
+VARIABLE = "variable parameters"
+_DIFFERENT_ON_INTEGERS = frozenset("Add Sub Mul Div Max Min Neg Abs Clip Where Pow".split())
+
+
+def _spread(tensor: Tensor, result: Tensor) -> str:
+    """How an operand is broadcast."""
+    shape = (1,) * (result.rank - tensor.rank) + tensor.shape
+    if tensor.size == result.size:
+        return "full"
+    if tensor.size == 1:
+        return "scalar"
+    return "per channel" if result.rank == 4 and tensor.size == shape[1] else "broadcast"
+
+
+def _binary(node: Node) -> str:
+    if len(node.inputs) != 2:
+        return "of several"
+    first, second = node.inputs
+    if first.data is None and second.data is None:
+        return "" if first.shape == second.shape else "broadcast"
+    if node.op in ("Sub", "Div") and first.data is not None:
+        return f"from {_spread(first, node.y)} constant"
+    return f"{_spread(second if first.data is None else first, node.y)} constant"
+
+
+def _pow(node: Node) -> str:
+    exponent = node.inputs[1].scalar
+    return f"by {exponent:g}" if exponent in (2, 3, 0.5, -0.5) else ""
+
+
+def _pad(node: Node) -> str:
+    if (pads := pads_of(node)) is None:
+        return VARIABLE
+    if min(map(min, pads), default=0) < 0:
+        return "negative"
+    if node.input(3):
+        return "with axes"
+    outer = any(map(any, pads[:2] if node.x.rank > 2 else pads[:1]))
+    return node.attrs["mode"] + (" on batch or channels" if outer else "")
+
+
+def _slice(node: Node) -> str:
+    if (kept := slices_of(node)) is None:
+        return VARIABLE
+    return "with steps" if any(each.step != 1 for each in kept) else ""
+
+
+def _gather(node: Node) -> str:
+    if node.data(1) is None:
+        return "by a tensor"
+    return "one index" if node.inputs[1].rank == 0 else ""
+
+
+def _resize(node: Node) -> str:
+    if any(not tensor.absent and tensor.data is None for tensor in node.inputs[1:]):
+        return VARIABLE
+    attrs, x, y = node.attrs, node.x.shape, node.y.shape
+    mode, coordinates = attrs["mode"], attrs["coordinate_transformation_mode"]
+    usual = coordinates in ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+    if mode == "cubic" or not usual or attrs["antialias"] or "axes" in attrs:
+        return "cubic, or with rare attributes"
+    if len(x) != 4 or x[:2] != y[:2]:
+        return "not of a 2-D map"
+    whole = all(b % a == 0 and b <= 16 * a for a, b in zip(x, y, strict=True))
+    if x[2:] == (1, 1):
+        return "of one pixel"
+    if mode == "nearest":
+        repeats = attrs["nearest_mode"] == (
+            "floor" if coordinates == "asymmetric" else "round_prefer_floor"
+        )
+        return (
+            "nearest by a whole factor"
+            if whole and repeats and coordinates != "align_corners"
+            else "nearest"
+        )
+    return "linear by a whole factor" if whole and "half_pixel" in coordinates else "linear"
+
+
+def _softmax(node: Node) -> str:
+    axis, rank = node.attrs["axis"] % node.x.rank, node.x.rank
+    if rank == 2 and axis == 1 and node.x.shape[0] == 1:
+        return "of one vector"
+    return "over channels" if rank == 4 and axis == 1 else ""
+
+
+def _reduce(node: Node) -> str:
+    if (axes := reduced_axes(node)) is None:
+        return VARIABLE
+    if node.x.rank == 4 and axes in ([1], [2, 3]):
+        return "over channels" if axes == [1] else "over the map"
+    return ""
+
+
+def _cast(node: Node) -> str:
+    source, result = (t.dtype.name if t.dtype.kind != "f" else "float" for t in (node.x, node.y))
+    if source == result == "float":
+        return "between floats"
+    return (
+        f"from {source}"
+        if source in ("bool", "int64", "int32") and result == "float"
+        else (f"to {result}" if result in ("bool", "int64", "int32") and source == "float" else "")
+    )
+
+
+def _tile(node: Node) -> str:
+    return (
+        "of channels"
+        if node.x.rank == 4 and node.y.size // node.x.size == node.y.shape[1] // node.x.shape[1]
+        else ""
+    )
+
+
+def _recurrent(node: Node) -> str:
+    attrs = node.attrs
+    rare = "clip" in attrs or attrs.get("input_forget") or attrs["layout"] or node.input(7)
+    default = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
+    rare = rare or attrs.get("activations", default[node.op]) not in (
+        default[node.op],
+        default[node.op] * 2,
+    )
+    return "with rare attributes" if rare else ""
+
+
+_CLASSIFIERS: dict[str, Callable[[Node], str]] = {
+    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Max", "Min"), _binary),
+    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), _softmax),
+    **dict.fromkeys(("ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"), _reduce),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), _recurrent),
+    "Pow": _pow,
+    "Pad": _pad,
+    "Slice": _slice,
+    "Gather": _gather,
+    "Resize": _resize,
+    "Cast": _cast,
+    "Tile": _tile,
+    "Clip": lambda node: (
+        VARIABLE if any(t.static and t.data is None for t in node.inputs[1:]) else ""
+    ),
+    "MaxPool": lambda node: "with indices" if node.outputs[1:] else "",
+    "GatherElements": lambda node: "by a tensor" if node.data(1) is None else "",
+}
+
+
+def form_of(node: Node) -> str:
+    if node.kind in _DIFFERENT_ON_INTEGERS and node.y.dtype.kind != "f":
+        return "arithmetic on integers"
+    detail = _CLASSIFIERS[node.kind](node) if node.kind in _CLASSIFIERS else ""
+    return f"{node.kind} {detail}".strip()
+
+
+def placement_of(node: Node, target: Target) -> str:
+    return target.placement(form_of(node)) if node.static else "unknown"
+
+
+def placement_violations(node: Node, target: Target) -> Iterator[Violation]:
+    form = form_of(node)
+    match target.placement(form):
+        case "none":
+            yield Violation("op.unsupported", f"{target.platform} cannot run {form}")
+        case "cpu":
+            yield Violation("op.cpu", f"{form} runs on the CPU")
+        case "unknown":
+            yield Violation("op.unknown", f"{form} was never measured, and is not checked")

@@ -1,0 +1,48 @@
+"""The limits on the sizes of tensors."""
+
+from collections.abc import Iterator
+
+from rknn_legalize.fit.transposes import transpose_fits
+from rknn_legalize.fit.violation import Violation, at_most
+from rknn_legalize.graph import Node
+from rknn_legalize.schema import BINARY, UNARY, permutation_of
+from rknn_legalize.targets import Target
+from rknn_legalize.window import CONVOLUTIONS
+
+ELEMENTWISE = UNARY | BINARY | {"PRelu", "BatchNormalization", "Where"}
+COPIES = ("Slice", "Split", "Concat", "Pad")
+POOLS = ("MaxPool", "AveragePool")
+LAYERS = (*sorted(ELEMENTWISE), *CONVOLUTIONS, *COPIES, *POOLS)
+
+
+def size_violations(node: Node, target: Target) -> Iterator[Violation]:
+    if node.kind == "Transpose":
+        if not transpose_fits(node.x.shape, perm := permutation_of(node), target):
+            shape = list(node.x.shape)
+            yield Violation("transpose.size", f"{shape} is too large to transpose by {perm}")
+    elif node.kind == "Softmax" and target.placement("Softmax over channels") == "npu":
+        classes = node.x.shape[node.attrs["axis"]]
+        yield from at_most(target, "softmax.classes", "its length", classes)
+        yield from at_most(target, "softmax.positions", "its count", node.x.size // max(classes, 1))
+    elif node.kind in ("MatMul", "Gemm") and node.y.rank:
+        depth = node.x.shape[0 if node.attrs.get("transA") else -1]
+        yield from at_most(target, "matmul.columns", "the result's last axis", node.y.shape[-1])
+        if node.data(1) is None:
+            yield from at_most(target, "matmul.depth", "the summed axis", depth)
+    elif node.kind in LAYERS and node.y.rank in (3, 4) and node.y.dtype.kind == "f":
+        yield from _layer_violations(node, target)
+
+
+def _layer_violations(node: Node, target: Target) -> Iterator[Violation]:
+    shapes = [node.y.shape] + [node.x.shape] * (node.x.rank == node.y.rank)
+    batch, channels, *_, width = map(max, zip(*shapes, strict=True))
+    if node.kind in (*COPIES, *POOLS):
+        yield from at_most(target, "tensor.copy_width", "width", width)
+    else:
+        yield from at_most(target, "tensor.width", "width", width)
+    if node.kind in ("Pad", *POOLS) and node.y.rank == 4:
+        yield from at_most(target, "tensor.height", "height", max(shape[2] for shape in shapes))
+    if node.kind in ELEMENTWISE or node.kind in POOLS:
+        yield from at_most(target, "tensor.channels", "the number of channels", channels)
+    if node.kind in ELEMENTWISE:
+        yield from at_most(target, "tensor.batch", "batch", batch)

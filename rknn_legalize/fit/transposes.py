@@ -1,0 +1,74 @@
+"""The sizes at which a Transpose builds.
+
+The manual's table does not predict this. Each envelope below holds no failure among random
+Transposes built with the compiler (benchmarks/agreement.py --draw transposes).
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from rknn_legalize.targets import Target
+
+Envelope = Callable[[int, int, int], bool]  # of the input's C, H and W
+
+
+def _up(size: int, unit: int = 16) -> int:
+    return -(-size // unit) * unit
+
+
+_SMALL_PLANES: dict[str, Envelope] = {
+    "0321": lambda c, h, w: (
+        h == 1 or h * _up(w) <= 1024 or (h * _up(w) * _up(c) <= 65536 and h * _up(w) <= 2048)
+    ),
+    "0132": lambda c, h, w: h * _up(w) <= 1024 and _up(h) * w <= 1024,
+}
+_ENVELOPES: dict[str, dict[str, Envelope]] = {
+    "rv1103b": {
+        "0321": lambda c, h, w: h == 1 or h % 8 == 0 or _up(h, 8) * _up(w, 8) <= 8192,
+        "0132": lambda c, h, w: w % 8 == 0 or _up(h, 8) * _up(w, 8) <= 8192,
+    },
+    "rv1106": _SMALL_PLANES
+    | {
+        "0213": lambda c, h, w: _up(h) * _up(w) <= 16384 and _up(c) * h * w <= 131072,
+        "0231": lambda c, h, w: c * w <= 131072 and _up(h) * w <= 8192,
+        "0312": lambda c, h, w: _up(c) * h <= 8192 and _up(c) * h * w <= 131072,
+    },
+    "rk3562": {"0321": lambda c, h, w: h == 1 or h % 16 == 0 or w <= 1024},
+    "rk3576": {
+        "0321": lambda c, h, w: (h % 16 == 0 and h <= 512) or _SMALL_PLANES["0321"](c, h, w),
+        "0132": _SMALL_PLANES["0132"],
+        "0213": lambda c, h, w: h <= 512,
+    },
+    "rk3588": dict.fromkeys(("0321", "0132"), lambda c, h, w: h == 1 or w <= 1024),
+    "rk2118": {
+        "0321": lambda c, h, w: h == 1 or (h <= 1024 and (h % 8 == 0 or _up(h, 8) * w <= 8192)),
+        "0132": lambda c, h, w: h <= 1024,
+        "0213": lambda c, h, w: h <= 1024,
+        "0312": lambda c, h, w: h * w <= 8192 and c * h <= 2048,
+    },
+}
+
+
+def merged(shape: Sequence[int], perm: Sequence[int]) -> tuple[list[int], list[int]]:
+    """The same Transpose without axes of size 1, and with neighbours that stay together as one."""
+    kept = [axis for axis in range(len(shape)) if shape[axis] > 1]
+    runs: list[list[int]] = []
+    for axis in (axis for axis in perm if axis in kept):
+        if runs and kept.index(axis) == kept.index(runs[-1][-1]) + 1:
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    ordered = sorted(runs)
+    return [math.prod(shape[a] for a in run) for run in ordered], [ordered.index(r) for r in runs]
+
+
+def transpose_fits(shape: Sequence[int], perm: Sequence[int], target: Target) -> bool:
+    sizes, order = merged(shape, perm)
+    if len(sizes) < 2 or not target.enforces("transpose.size") or target.family == "rk3566":
+        return True
+    if max(shape) > target.bound("tensor.channels"):
+        return target.placement("ReduceMin") == "cpu" and target.family != "rk3576"
+    if len(shape) != 4 or perm[0]:
+        return True
+    envelope = _ENVELOPES[target.family].get("".join(map(str, perm)))
+    return not envelope or envelope(*shape[1:])

@@ -1,0 +1,94 @@
+"""The limits on Conv, ConvTranspose and pools."""
+
+from collections.abc import Iterator
+
+from rknn_legalize.fit.quantized import is_constant
+from rknn_legalize.fit.violation import Violation, at_most
+from rknn_legalize.graph import Node, Tensor
+from rknn_legalize.schema import RESHAPES
+from rknn_legalize.targets import Target, chips
+from rknn_legalize.window import CONVOLUTIONS, Window, window_of
+
+
+def limit_prefix(op: str, window: Window) -> str:
+    plain = "depthwise" if window.depthwise else "conv"
+    return {"Conv": plain, "ConvTranspose": "deconv"}.get(op, "pool")
+
+
+def window_violations(node: Node, target: Target) -> Iterator[Violation]:
+    if node.kind not in (*CONVOLUTIONS, "MaxPool", "AveragePool"):
+        return
+    window = window_of(node)
+    if node.op in CONVOLUTIONS and not all(map(is_constant, node.inputs[1:])):
+        yield Violation("conv.weights", "the weights or the bias are not constant")
+    implicit = node.attrs["auto_pad"] != "NOTSET" or "output_shape" in node.attrs
+    if implicit and (node.op != "Conv" or max(axis.dilation for axis in window.axes) > 1):
+        yield Violation("window.padding", "the pads are implied by auto_pad or output_shape")
+    if node.op == "ConvTranspose":
+        yield from _transposed(window, target)
+    yield from geometry_violations(node.op, window, target)
+    if node.op in CONVOLUTIONS:
+        yield from _first_layer(node, window, target)
+    if node.attrs.get("ceil_mode"):
+        yield Violation("pool.ceil_mode", "it has ceil_mode")
+    if node.attrs.get("count_include_pad") == 0 and any(a.before or a.after for a in window.axes):
+        yield Violation("pool.counted_padding", "it leaves its padding out of the average")
+
+
+def geometry_violations(op: str, window: Window, target: Target) -> Iterator[Violation]:
+    kind = limit_prefix(op, window)
+    names = ("depth", "height", "width")[-len(window.axes) :]
+    axes = list(zip(names, window.axes, strict=False))
+    for name, axis in axes:
+        yield from at_most(target, f"{kind}.stride", f"stride {name}", axis.stride)
+    for name, axis in axes:
+        yield from at_most(target, f"{kind}.kernel", f"kernel {name}", axis.kernel)
+        if axis.kernel > 1 or op == "Conv":
+            yield from at_most(target, f"{kind}.dilation", f"dilation {name}", axis.dilation)
+    if op == "Conv" and window.dilated:
+        footprint = window.area + 20 * window.taps
+        yield from at_most(target, f"{kind}.footprint", "the dilated kernel's footprint", footprint)
+        if window.channels > 16 and not (window.depthwise and window.filters == window.channels):
+            volume = window.area * -(-window.channels // 16) * 16
+            yield from at_most(target, "conv.buffer", "dilated kernel area x channels", volume)
+    for name, axis in axes:
+        yield from at_most(target, f"{kind}.pad", f"pad {name}", max(axis.before, axis.after))
+
+
+def _transposed(window: Window, target: Target) -> Iterator[Violation]:
+    if window.group > 1 and not window.group == window.channels == window.filters:
+        yield Violation("deconv.group", f"group is {window.group}, and must be 1 or depthwise")
+    for axis in window.axes:
+        if axis.extra >= axis.stride:
+            yield Violation(
+                "window.padding", f"output_padding {axis.extra} is not below the stride"
+            )
+        if target.family in chips.POWER_OF_TWO_DECONV and axis.stride.bit_count() > 1:
+            yield Violation("deconv.stride", f"stride is {axis.stride}, and must be 1, 2, 4 or 8")
+        if (pad := max(axis.before, axis.after)) >= axis.span:
+            yield Violation(
+                "deconv.pad", f"pad is {pad}, and must be below the kernel, {axis.span}"
+            )
+        if axis.out > (most := axis.stride * (axis.size - 1) - axis.before + 1):
+            yield Violation("deconv.output_size", f"output is {axis.out}, the limit is {most}")
+
+
+def reads_model_input(x: Tensor) -> bool:
+    """Whether the compiler will see no layer between `x` and an input of the model."""
+    while node := x.made_by("Pad", "Cast", "QuantizeLinear", "DequantizeLinear", *RESHAPES):
+        if node.x.shape[1:2] != x.shape[1:2] or (node.op == "Reshape" and x.rank == node.x.rank):
+            break
+        x = node.x
+    return x.producer is None and x.data is None
+
+
+def _first_layer(node: Node, window: Window, target: Target) -> Iterator[Violation]:
+    if window.channels in (1, 3, 4) and len(window.axes) < 3 and reads_model_input(node.x):
+        height = window.axes[0].span if len(window.axes) == 2 else 1
+        most = chips.first_layer_width(
+            target.family, target.precision, window.depthwise, height, window.area
+        )
+        if (width := window.axes[-1].size) > (most := min(most, target.bound("conv.first_layer"))):
+            yield Violation(
+                "conv.first_layer", f"the input's width is {width}, the limit is {most}"
+            )

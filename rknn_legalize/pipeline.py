@@ -1,0 +1,255 @@
+"""One run: load, normalize, legalize, check, verify."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+from onnx import helper
+
+from rknn_legalize import host, ranges
+from rknn_legalize.builder import Declined
+from rknn_legalize.cost import estimate
+from rknn_legalize.diagnosis import as_written, diagnose
+from rknn_legalize.driver import Driver
+from rknn_legalize.errors import LegalizeError, ModelError, UsageError, VerificationError, unknown
+from rknn_legalize.export import export, name_everything
+from rknn_legalize.fit.forms import placement_of
+from rknn_legalize.fit.fusion import fused_groups
+from rknn_legalize.graph import OPSET, Graph
+from rknn_legalize.load import interface
+from rknn_legalize.load.files import Source, read
+from rknn_legalize.load.importer import Imported, import_graph
+from rknn_legalize.load.tidy import opset_of, tidy
+from rknn_legalize.options import Options
+from rknn_legalize.reports.schema import Finding, HostPart, Report
+from rknn_legalize.result import Result
+from rknn_legalize.rules import all_rules
+from rknn_legalize.save import write_scratch
+from rknn_legalize.targets import Target
+from rknn_legalize.targets.limits import LIMITS
+from rknn_legalize.toolkit.confirm import confirm
+from rknn_legalize.verify.reference import reference_of
+from rknn_legalize.verify.runtime import Runtime, RuntimeFailure
+from rknn_legalize.verify.samples import Sample, given_samples, random_sample
+from rknn_legalize.verify.verifier import Verifier
+
+
+def target_for(platform: str, options: Options) -> Target:
+    target, known = Target.of(platform, options.precision), {*LIMITS, *all_rules()}
+    ignore, enforce = (
+        {id_.strip().lower() for id_ in ids} for ids in (options.ignore, options.enforce)
+    )
+    for id_ in sorted((ignore | enforce) - known):
+        raise unknown("limit or rule", id_, known)
+    if both := sorted(ignore & enforce):
+        raise UsageError(f'"{both[0]}" is both ignored and enforced')
+    if not 0 <= options.tolerance < 1 or options.seed < 0 or options.confirm_timeout < 1:
+        raise UsageError(
+            "the tolerance must be from 0 to 1, the seed 0 or more, the timeout positive"
+        )
+    return replace(target, off=target.off - enforce | ignore)
+
+
+class Pipeline:
+    """A loaded model, which can be checked or legalized for any number of targets."""
+
+    def __init__(self, model: onnx.ModelProto | str | Path, options: Options, runtime: Runtime):
+        self.options, self.runtime, self.notes = options, runtime, list[str]()
+        options.progress("Reading the model")
+        self.source = read(model)
+        with self.guarded():
+            tidy(self.source, self.notes)
+            self.symbolic = self.shape_interface()
+        if (opset := opset_of(self.source.model)) != OPSET:
+            self.notes.append(f"Opset {opset} was converted to {OPSET}.")
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Rules take a valid model for granted. If one trips, onnxruntime says whose fault it is."""
+        try:
+            yield
+        except Declined as error:
+            raise ModelError(f"the model is too large: {error}") from None
+        except (LegalizeError, MemoryError, OSError):
+            raise
+        except Exception as error:
+            try:
+                path = write_scratch(self.source, self.runtime.scratch / "suspect.onnx")
+                self.runtime.call("load", str(path))
+            except RuntimeFailure as failure:
+                raise ModelError(f"the model is not valid: {failure}") from error
+            raise VerificationError(
+                f"cannot process this model ({type(error).__name__}: {error}); "
+                "if it runs in onnxruntime, this is a fault of rknn-legalize"
+            ) from error
+
+    def shape_interface(self) -> list[str]:
+        options, source = self.options, self.source
+        if options.outputs:
+            interface.cut(source, {}, options.outputs)
+        shapes, types = dict(options.input_shapes), {}
+        given = {value.name for value in source.model.graph.input}
+        for name in options.inputs:
+            if name in shapes and name not in given:
+                types[name] = helper.make_tensor_type_proto(
+                    onnx.TensorProto.FLOAT, shapes.pop(name)
+                )
+        if types and len(types) == len(options.inputs):
+            interface.cut(source, types, ())
+        symbolic = interface.fix_shapes(source, shapes, self.notes)
+        interface.fix_values(source, options.fixed_inputs)
+        if len(types) < len(options.inputs):
+            tensors = import_graph(source, self.runtime.evaluate).tensors
+            for name in (name for name in options.inputs if name not in types):
+                if name not in tensors:
+                    raise unknown("tensor", name, tensors)
+                if not tensors[name].static:
+                    raise UsageError(
+                        f'the shape of "{name}" is unknown: give it with --input-shape'
+                    )
+                types[name] = tensors[name].type_proto()
+            interface.cut(source, {name: types[name] for name in options.inputs}, ())
+        return symbolic
+
+    def start(self, target: Target) -> tuple[Imported, Driver, Report]:
+        imported = import_graph(self.source, self.runtime.evaluate)
+        driver = Driver(target, self.runtime.evaluate, self.options.optimize)
+        driver.recognize(imported.graph)
+        report = Report(target.platform, target.precision, notes=list(self.notes))
+        report.cost_before = estimate(imported.graph, target)
+        return imported, driver, report
+
+    def check(self, target: Target) -> Report:
+        self.options.progress(f"Checking for {target.platform}")
+        with self.guarded():
+            imported, driver, report = self.start(target)
+            graph = imported.graph
+            found = diagnose(graph, target)
+            _describe(report, graph, target)
+            driver.run(graph)
+            left = diagnose(graph, target, driver.declined)
+            _mark_repairable(found, left)
+            _suggest_host(found, graph, target)
+            report.findings = (
+                as_written(self.source, target, self.symbolic, imported.decided) + found
+            )
+            report.fits = not report.errors
+        if self.options.confirm:
+            confirm(
+                report, self.source, None, target, self.options, self.runtime, self.samples(graph)
+            )
+        return report
+
+    def samples(self, graph: Graph) -> list[Sample]:
+        inputs, options = {tensor.name: tensor for tensor in graph.inputs}, self.options
+        if options.data is not None:
+            return given_samples(options.data, inputs, list(options.fixed_inputs))
+        return [random_sample(inputs, options.seed, negative) for negative in (False, True)]
+
+    def legalize(self, target: Target) -> Result:
+        self.options.progress("Rewriting")
+        with self.guarded():
+            imported, driver, report = self.start(target)
+            graph, samples = imported.graph, self.samples(imported.graph)
+            reference = reference_of(self.source, imported.windows, report.notes)
+            verifier = Verifier(
+                self.runtime, reference, imported.tensors, samples, self.options.data is not None,
+                self.options.tolerance,
+            )  # fmt: skip
+            joined = ranges.joined_outputs(graph)
+            peaks = verifier.peaks_of_original(
+                [part.name for each in joined for part in each.parts]
+            )
+            self.handle_joined(report, graph, joined, peaks, target)
+            driver.run(graph)
+            parts = self.cut_for_host(graph, driver, target)
+            name_everything(parts.main)
+            report.findings = diagnose(parts.main, target, driver.declined)
+            _suggest_host(report.findings, parts.main, target)
+            report.fits, report.rewrites = not report.errors, driver.log
+            report.cost_after = estimate(parts.main, target)
+            _describe(report, parts.main, target)
+            result = self.exported(parts, report)
+            self.options.progress("Verifying in onnxruntime")
+            rewritten = dict.fromkeys(imported.converted, "opset conversion") | driver.rewritten
+            nodes = parts.main.nodes() if target.precision == "fp16" else []
+            watched = [
+                t.name for n in nodes for t in n.outputs if t.static and t.size and t.dtype == "f"
+            ]
+            report.verification = verifier.run(result.chain(), rewritten, watched)
+            report.warnings += ranges.overflow_warning(verifier.peaks)
+        if self.options.confirm:
+            confirm(report, self.source, result, target, self.options, self.runtime, samples)
+        return result
+
+    def handle_joined(
+        self, report: Report, graph: Graph, joined: list[ranges.Joined], peaks: dict, target: Target
+    ) -> None:
+        unlike = [(each, span) for each in joined if (span := ranges.unlike_range(each, peaks))]
+        if self.options.split_outputs:
+            chosen = [each for each, _ in unlike]
+            report.split_outputs = ranges.split_outputs(graph, chosen, self.runtime.evaluate)
+            report.notes += [] if chosen else ["No output joins parts of very different range."]
+        elif target.precision == "int8":
+            report.warnings += [
+                f'The output "{each.name}" joins values up to {high:.3g} with values up to {low:.3g}. '
+                "In int8 they share one scale, and the small ones, such as scores, are lost. "
+                "Use --split-outputs."
+                for each, (low, high) in unlike
+            ]
+
+    def cut_for_host(self, graph: Graph, driver: Driver, target: Target) -> host.Parts:
+        head, tail = self.options.host_head, self.options.host_tail
+        if not (head or tail) or not (chosen := host.plan(graph, target, head, tail)):
+            return host.Parts(None, graph, None)
+        name_everything(graph)
+        parts = host.cut(graph, *chosen, self.runtime.evaluate)
+        driver.run(parts.main)  # its inputs are new, and so is its first layer
+        return parts
+
+    def exported(self, parts: host.Parts, report: Report) -> Result:
+        sources: dict[str, Source | None] = {}
+        for role, part in (("head", parts.head), ("tail", parts.tail)):
+            sources[role] = part and export(part, self.source)
+            if part:
+                inputs = [tensor.name for tensor in part.inputs]
+                report.host_parts.append(
+                    HostPart(role, inputs, part.output_names, len(part.nodes()))
+                )
+            elif getattr(self.options, f"host_{role}"):
+                report.notes.append(f"No {role} was cut off for the host, so none is written.")
+        return Result(report, export(parts.main, self.source), sources["head"], sources["tail"])
+
+
+def _describe(report: Report, graph: Graph, target: Target) -> None:
+    names = {"none": "unsupported"}
+    places = ((node, placement_of(node, target)) for node in graph.nodes())
+    report.placement = {node.name or node.origin: names.get(at, at) for node, at in places}
+    report.fused = fused_groups(graph, target)
+
+
+def _mark_repairable(before: list[Finding], after: list[Finding]) -> None:
+    left = {(each.origin, each.severity): each for each in after}
+    for each in before:
+        remaining = left.get((each.origin, each.severity))
+        each.repairable, each.declined = not remaining, remaining.declined if remaining else []
+
+
+def _suggest_host(findings: list[Finding], graph: Graph, target: Target) -> None:
+    stuck = [each for each in findings if each.severity == "error" and not each.repairable]
+    if not stuck:
+        return
+    total, best, most = len(graph.nodes()), "", 0
+    for head, tail in ((False, True), (True, False), (True, True)):
+        if (chosen := host.plan(graph, target, head, tail)) and (
+            left := total - sum(map(len, chosen))
+        ) > most:
+            best, most = (
+                " ".join(["--host-head HEAD.onnx"] * head + ["--host-tail TAIL.onnx"] * tail),
+                left,
+            )
+    for each in stuck:
+        if best and each.op not in ("input", "output"):
+            each.advice += f"; {best} would leave {most} of {total} operators on the chip"

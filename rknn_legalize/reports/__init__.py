@@ -1,0 +1,1 @@
+"""The report as data, as text and as a web page."""

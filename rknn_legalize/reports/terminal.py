@@ -1,0 +1,151 @@
+"""What the command prints. Names from a model are never read as markup or control codes."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TextIO
+
+from rknn_legalize.reports import wording
+from rknn_legalize.reports.schema import Finding, Report
+
+_STYLES = {"good": "1;32", "bad": "1;31", "warning": "1;33", "heading": "1", "dim": "2"}
+_GROUPS, _NAMES = 4, 3  # shown without -v, so that a summary fits one screen
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+class Terminal:
+    def __init__(self, stream: TextIO, verbosity: int = 0) -> None:
+        self.stream, self.verbosity = stream, verbosity
+        self.styled = stream.isatty() and not os.environ.get("NO_COLOR")
+
+    def line(self, text: str = "", style: str = "") -> None:
+        encoding = self.stream.encoding or "utf-8"
+        text = printable(text).encode(encoding, "backslashreplace").decode(encoding)
+        print(
+            f"\033[{_STYLES[style]}m{text}\033[0m" if style and self.styled else text,
+            file=self.stream,
+        )
+
+    def error(self, message: str) -> None:
+        self.line(f"rknn-legalize: error: {' '.join(message.split())}", "bad")
+
+    @contextlib.contextmanager
+    def progress(self) -> Iterator[Callable[[str], object]]:
+        """A spinner on a terminal. In a log, a line for each step that takes the compiler."""
+        if self.verbosity < 0 or not self.styled:
+            yield (
+                lambda step: self.verbosity >= 0 and step.startswith("Building") and self.line(step)
+            )  # type: ignore[func-returns-value]
+            return
+        from rich.console import Console
+        from rich.text import Text
+
+        with Console(file=self.stream).status("Starting") as status:
+            yield lambda step: status.update(Text(printable(step)))
+
+    def table(self, rows: Sequence[Sequence[str]], align: str) -> None:
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for index, row in enumerate(rows):
+            cells = (f"{c:{a}{w}}" for c, a, w in zip(row, align, widths, strict=False))
+            self.line("  ".join(cells).rstrip(), "" if index else "heading")
+
+    def shortened(self, items: Sequence, most: int) -> tuple[Sequence, str]:
+        shown = items if self.verbosity > 0 else items[:most]
+        return shown, f"and {len(items) - len(shown)} more" if len(shown) < len(items) else ""
+
+    def summary(self, report: Report, source: Path, written: Path | None) -> None:
+        chatty = self.verbosity >= 0
+        if chatty or not report.fits:
+            outcome = (
+                f"; wrote {written}" if written else "; nothing written" * bool(report.verification)
+            )
+            self.line(
+                f"{source.name}: {wording.verdict(report)}{outcome}",
+                "good" if report.fits else "bad",
+            )
+        for warning in report.warnings:
+            self.line(f"Warning: {warning}", "warning")
+        if chatty and report.rewrites:
+            self.rewrites(report)
+        self.findings(report.findings if chatty else report.errors)
+        if chatty:
+            self.details(report)
+
+    def rewrites(self, report: Report) -> None:
+        self.line(f"Changed ({wording.counted(len(report.rewrites), 'rewrite')}):", "heading")
+        groups = sorted(
+            wording.by_rule(report.rewrites), key=lambda g: not g[0].reason.endswith("]")
+        )
+        shown, rest = self.shortened(groups, _GROUPS + 1)
+        for group in shown:
+            if self.verbosity > 0:
+                for each in group:
+                    self.line(f'  {each.rule}: {each.op} "{each.node}": {each.reason}')
+            else:
+                self.line(f"  {len(group):>3} {group[0].rule}: {group[0].reason}"[:99])
+        if rest:
+            self.line(f"      {rest} (-v lists all)", "dim")
+
+    def findings(self, findings: list[Finding]) -> None:
+        groups = wording.by_cause(findings)
+        blocking = sum(group[0].severity == "error" for group in groups)
+        shown, rest = self.shortened(groups, max(blocking, 2))
+        for group in shown:
+            first, error = group[0], group[0].severity == "error"
+            listed, more = self.shortened(group, _NAMES if error else 1)
+            for each in listed:
+                subject = f'{each.op} "{each.node}"' if each.node else each.op
+                self.line(f"{subject}: {each.message} [{each.id}]", "warning" if error else "")
+            if more:
+                self.line(f"  {more} like it", "dim")
+            if error or self.verbosity > 0:
+                for reason in self.shortened(first.declined, 2)[0]:
+                    self.line(f"  {reason}")
+            if first.repairable:
+                self.line("  a run without --check repairs this")
+            elif first.severity != "cpu":
+                self.line(f"  try: {first.advice}")
+        if rest:
+            self.line(f"{rest} kinds of layer on the CPU or not checked (-v lists all)", "dim")
+
+    def details(self, report: Report) -> None:
+        for split in report.split_outputs:
+            self.line(
+                f'"{split.output}" is now {", ".join(split.parts)}: concatenate them on axis {split.axis}'
+            )
+        for part in report.host_parts:
+            ends = f"{', '.join(part.inputs)} -> {', '.join(part.outputs)}"
+            self.line(f"Host {part.role}, {wording.counted(part.operators, 'operator')}: {ends}")
+        if report.fused:
+            self.line(f"Fused by the compiler: {wording.counted(len(report.fused), 'group')}")
+            for group in report.fused if self.verbosity > 0 else ():
+                self.line(f"  {' + '.join(group.ops)}: {', '.join(group.nodes)}")
+        if checked := report.verification:
+            self.line(
+                f"Verified in onnxruntime: largest error {checked.max_error:.1e} (tolerance "
+                f"{checked.tolerance:g}) over {wording.counted(len(checked.tensors), 'tensor')}"
+            )
+        for each in report.accuracy:
+            worst = max(each.channel_errors)
+            self.line(
+                f'Simulated, {each.model} "{each.output}": cosine {each.cosine:.5f}, worst channel '
+                f"{each.channel_errors.index(worst)} off by {worst:.1%} of its range"
+            )
+        self.table(
+            [("", "before", "after") if checked else ("", "as it is"), *wording.cost_rows(report)],
+            "<>>",
+        )
+        for note in [*report.notes, *(checked.notes if checked else ()), wording.BOARD]:
+            self.line(note, "dim")
+
+    def platforms(self, reports: Sequence[Report]) -> None:
+        rows = [("chip", "precision", "fits as it is", "after a run", "left")]
+        for report in reports:
+            stuck = sorted({each.op for each in report.errors if not each.repairable})
+            answers = "yes" if report.fits else "no", "no" if stuck else "yes"
+            rows.append((report.platform, report.precision, *answers, printable(", ".join(stuck))))
+        self.table(rows, "<<<<<")

@@ -1,0 +1,62 @@
+"""Reads the toolkit's verbose log: the layer table, the memory totals and the error lines."""
+
+import re
+from dataclasses import dataclass, field
+
+from rknn_legalize.errors import ToolkitError
+
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_STAMP = re.compile(r"\[[\d:.]+\] ")
+_FAILURE = re.compile(r"(E\s|terminate\s|[\w.]*(?:Error|Exception|Fail)\b)")
+# The last two announce a CPU layer, which the table shows too. The misspelling is the toolkit's.
+_BENIGN = ("Traceback", "toolkit2 version", "Unkown op target", "fallback to cpu")
+_ROW = re.compile(r"(\d+) +(\S+) +\S+ +(NPU|CPU|GPU) .* \d+/\d+/(\d+) +(?:\S+% +)?(\d+) +(.*)")
+
+
+@dataclass(frozen=True)
+class Layer:
+    op: str
+    device: str
+    cycles: int
+    traffic_kb: int
+    name: str
+
+
+@dataclass
+class Log:
+    layers: list[Layer] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    weight_bytes: int = 0
+    memory_bytes: int = 0
+
+    @property
+    def cpu_layers(self) -> list[Layer]:
+        """A Reshape at either end only relabels a buffer, so it is not counted."""
+        inner = [i for i, layer in enumerate(self.layers) if layer.op != "Reshape"]
+        layers = self.layers[inner[0] : inner[-1] + 1] if inner else []
+        return [layer for layer in layers if layer.device != "NPU"]
+
+
+def read_log(text: str) -> Log:
+    log, rows = Log(), list[Layer]()
+    for line in _STAMP.sub("", _COLOUR.sub("", text)).splitlines():
+        content = line.removeprefix("D RKNN: ").strip()
+        if "Network Layer Information Table" in line:
+            rows = []
+        elif line.startswith("D RKNN: ") and (row := _ROW.fullmatch(content)):
+            number, op, device, cycles, traffic, name = row.groups()
+            if int(number) != len(rows):
+                raise ToolkitError(
+                    f"row {len(rows)} of the toolkit's layer table is not understood"
+                )
+            rows.append(Layer(op, device, int(cycles), int(traffic), name.partition(":")[2]))
+        elif total := re.fullmatch(r"Total (Internal|Weight) Memory Size: ([\d.e+]+)KB", content):
+            size = round(float(total[2]) * 1024)
+            setattr(log, "memory_bytes" if total[1] == "Internal" else "weight_bytes", size)
+        elif _FAILURE.match(line) and not any(word in line for word in _BENIGN):
+            log.errors.append(line.strip()[:240])
+    if rows and not any(row.op == "OutputOperator" for row in rows):
+        raise ToolkitError("the end of the toolkit's layer table is not understood")
+    log.layers = [row for row in rows if row.op not in ("InputOperator", "OutputOperator")]
+    log.errors = list(dict.fromkeys(log.errors))
+    return log

@@ -1,0 +1,1 @@
+"""Shows in onnxruntime that the result computes what the original does."""

@@ -1,0 +1,83 @@
+"""The original model, in a form that onnxruntime runs correctly."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from rknn_legalize.load.files import Source
+from rknn_legalize.load.protos import assign, given_names, graphs, needed_nodes
+from rknn_legalize.load.tidy import opset_of
+from rknn_legalize.schema import schema_of
+from rknn_legalize.window import Window, window_attributes
+
+
+def reference_of(original: Source, windows: Mapping[str, Window], notes: list[str]) -> Source:
+    source = original.copy()
+    model, graph = source.model, source.model.graph
+    assign(graph.node, needed_nodes(graph, [*given_names(graph), *source.weights]))
+    model.ir_version = min(max(model.ir_version, 4), 10)
+    graph.ClearField("value_info")  # stale shapes would be believed
+    for value in graph.output:
+        value.ClearField("type")
+    # onnxruntime lags behind the newest opset, which may change none of these operators.
+    ops = {node.op_type for scope in graphs(graph) for node in scope.node if not node.domain}
+    opset = opset_of(model)
+    needed = max((schema_of(op, opset).since_version for op in ops), default=0)
+    for entry in model.opset_import:
+        entry.version = entry.version if entry.domain else min(opset, max(needed, 21))
+    for scope in list(graphs(graph)):
+        nodes = []
+        for node in scope.node:
+            nodes += (
+                _restated(node, windows[node.name], source, notes)
+                if node.name in windows
+                else [node]
+            )
+        if len(nodes) != len(scope.node):
+            assign(scope.node, nodes)
+    return source
+
+
+def _restated(
+    node: onnx.NodeProto, window: Window, source: Source, notes: list[str]
+) -> list[onnx.NodeProto]:
+    mode = next((a.s for a in node.attribute if a.name == "auto_pad"), b"")
+    attrs, axes, subject = (
+        window_attributes(window.axes),
+        window.axes,
+        f'{node.op_type} "{node.name}"',
+    )
+    transposed = node.op_type == "ConvTranspose"
+    shape = next((a.ints for a in node.attribute if a.name == "output_shape"), [])
+    dilation = max(next((a.ints for a in node.attribute if a.name == "dilations"), None) or [1])
+    if transposed and mode.startswith(b"SAME") and not shape:
+        if any(axis.out != axis.size * axis.stride for axis in axes):
+            notes.append(f"The output size of {subject} is ambiguous; onnxruntime's is used.")
+    overlong = transposed and any(axis.extra >= axis.stride for axis in axes)
+    unresolved = mode.startswith(b"SAME") and dilation > 1 and not transposed
+    if not (overlong or unresolved or len(shape) > len(axes)):
+        return [node]
+    notes.append(f"onnxruntime cannot run {subject} as written; it ran with explicit padding.")
+    nodes = [node]
+    if overlong:
+        # Zeros after the input lengthen the output by whole strides, and pads trim the rest.
+        added, rank = [-(-axis.extra // axis.stride) for axis in axes], len(axes)
+        attrs["pads"][rank:] = [
+            a.after + n * a.stride - a.extra for a, n in zip(axes, added, strict=True)
+        ]
+        del attrs["output_padding"]
+        amounts, padded = [0] * (rank + 4) + added, f"{node.name}/padded"
+        if opset_of(source.model) < 11:
+            nodes.insert(0, helper.make_node("Pad", node.input[:1], [padded], pads=amounts))
+        else:
+            source.weights[f"{padded}/by"] = np.array(amounts)
+            nodes.insert(0, helper.make_node("Pad", [node.input[0], f"{padded}/by"], [padded]))
+        node.input[0] = padded
+    replaced = {*attrs, "auto_pad", "output_shape", "output_padding"}
+    if not window.dilated:
+        del attrs["dilations"]  # an older pool does not have the attribute
+    kept = [attribute for attribute in node.attribute if attribute.name not in replaced]
+    assign(node.attribute, kept + [helper.make_attribute(*item) for item in attrs.items()])
+    return nodes
