@@ -42,7 +42,9 @@ def main() -> None:
                     print(platform, seed, error, flush=True)
                     continue
                 result.save(path)
-                build = toolkit.build(path, platform, [feeds_for(model)], target.precision == "int8")
+                build = toolkit.build(
+                    path, platform, [feeds_for(model)], target.precision == "int8"
+                )
                 cpu = {layer.op for layer in build.log.cpu_layers}
                 lacking = sorted(cpu - chips.cpu_layers(target.family))
                 runs, fits = build.outcome == "built" and not lacking, result.report.fits

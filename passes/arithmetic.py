@@ -121,13 +121,20 @@ def _axes(node: Node) -> list[int]:
     return axes or []
 
 
-@rule("ReduceMean", "ReduceSum")
+@rule("ReduceMean", "ReduceSum", stage="simplify")
+def mean_as_global_pool(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """ReduceMean over height and width = GlobalAveragePool, which the compiler builds better"""
+    if node.x.rank != 4 or reduced_axes(node) != [2, 3] or node.y.dtype.kind != "f":
+        return None
+    y = b.GlobalAveragePool(node.x)
+    y = y if node.op == "ReduceMean" else b.Mul(y, float(node.x.size // y.size))
+    return b.reshape(y, *node.y.shape)
+
+
+@rule("ReduceMean", "ReduceSum", repairs="op optimizer")
 def sum_as_layers(node: Node, target: Target, b: Builder) -> Tensor:
-    """The mean over a map is GlobalAveragePool; over another axis, a 1x1 Conv of equal weights."""
+    """A sum or a mean over an axis is a 1x1 Conv of equal weights."""
     axes, y = _axes(node), node.x
-    if y.rank == 4 and axes[-2:] == [2, 3]:
-        y, axes = b.GlobalAveragePool(y), axes[:-2]
-        y = y if node.op == "ReduceMean" else b.Mul(y, float(node.x.size // y.size))
     for axis in (axis for axis in axes if y.shape[axis] > 1):
         row = np.full((1, y.shape[axis]), 1 / y.shape[axis] if node.op == "ReduceMean" else 1)
         y = over_channels(b, y, axis, lambda image, row=row: pointwise(b, image, row))  # type: ignore[misc]

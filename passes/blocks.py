@@ -30,11 +30,14 @@ def as_map(b: Builder, x: Tensor) -> Tensor:
     return b.reshape(x, n, c, -1, x.shape[-1] if x.rank > 2 else 1)
 
 
-def barrier(b: Builder, x: Tensor) -> Tensor:
-    """An identity that the compiler does not see through, so it cannot merge across it."""
-    image = as_map(b, x)
-    channels = image.shape[1]
-    return b.reshape(b.Conv(image, np.ones((channels, 1, 1, 1)), group=channels), *x.shape)
+def barrier(b: Builder, x: Tensor, firm: bool = False) -> Tensor:
+    """An identity that the compiler does not see through, so it cannot merge across it.
+
+    It may still move a Reshape across, unless the barrier is `firm`: a kernel of three taps.
+    """
+    image, taps = as_map(b, x), [0.0, 1.0, 0.0] if firm else [1.0]
+    weight, pads = np.tile(taps, (image.shape[1], 1, 1, 1)), [0, firm] * 2
+    return b.reshape(b.Conv(image, weight, group=len(weight), pads=list(map(int, pads))), *x.shape)
 
 
 def over_channels(b: Builder, x: Tensor, axis: int, apply: Callable[[Tensor], Tensor]) -> Tensor:
@@ -103,20 +106,19 @@ def space_to_channels(b: Builder, x: Tensor, axis: int, block: int, keep: int, w
 
 
 def channels_to_space(b: Builder, x: Tensor, rows: int, columns: int, way: str) -> Tensor:
-    """y[c, rows i + p, columns j + q] = x[(p columns + q) C + c, i, j]"""
+    """y[c, rows i + p, columns j + q] = x[(q rows + p) C + c, i, j]"""
     n, channels, h, w = x.shape
     c = channels // (rows * columns)
     if channels == c:
         return x
     if way == "transposes":
-        y = b.reshape(b.transpose(x, 0, 2, 3, 1), n * h, w, rows, columns * c)
+        y = b.reshape(b.transpose(x, 0, 2, 3, 1), n * h, w * columns, rows, c)
         y = b.reshape(b.transpose(y, 0, 2, 1, 3), n, h * rows, w * columns, c)
         return b.transpose(y, 0, 3, 1, 2)
     require(rows + columns <= 64, "there would be too many slices")
-    lines = []
-    for line in b.split(b.reshape(x, n, channels, h * w, 1), 1, [c * columns] * rows):
-        lines.append(b.reshape(b.concat(b.split(line, 1, [c] * columns), 3), n, c, h, -1))
-    return b.reshape(b.concat(lines, 3), n, c, h * rows, w * columns)
+    y = b.concat(b.split(b.reshape(x, n, channels, h * w, 1), 1, [c * rows] * columns), 3)
+    y = b.concat(b.split(b.reshape(y, n, c * rows, h, -1), 1, [c] * rows), 3)
+    return b.reshape(y, n, c, h * rows, w * columns)
 
 
 def even_parts(total: int, most: int) -> list[tuple[int, int]]:

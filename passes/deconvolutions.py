@@ -109,12 +109,12 @@ def deconv_by_phases(
     for axis, window in zip(axes, (rows, columns), strict=True):
         if axis.dilation > 1 and window.kernel * axis.stride >= 2 * axis.kernel > 2:
             return None  # most of the kernel would be zeros
-    source, strides = _as_conv_weight(layer), [axis.stride for axis in axes]
+    source, strides = _as_conv_weight(layer), [axis.stride for axis in axes[::-1]]
     shape = (*strides, *source.shape[:2], rows.kernel, columns.kernel)
     affordable(*shape)
     weight, count = np.zeros(shape, source.dtype), math.prod(strides)
     for i, j in np.ndindex(source.shape[2:]):
-        phase = _phase_of(axes[0], i), _phase_of(axes[1], j)
+        phase = _phase_of(axes[1], j), _phase_of(axes[0], i)
         weight[(*phase, ..., at_row[i], at_column[j])] = source[:, :, i, j]
     x, group = layer.x, layer.group
     if group > 1:

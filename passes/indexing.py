@@ -33,7 +33,7 @@ def _picks(node: Node) -> tuple[int, np.ndarray]:
     return axis, indices.ravel().astype(np.int64) % size
 
 
-@rule("Gather")
+@rule("Gather", repairs="op tensor")
 def gather_as_slices(node: Node, target: Target, b: Builder) -> Tensor:
     """x[runs of indices] = Concat of Slices"""
     axis, indices = _picks(node)
@@ -51,7 +51,7 @@ def gather_as_matrix(node: Node, target: Target, b: Builder) -> Tensor:
     return b.reshape(apply_matrix(b, node.x, axis, matrix), *node.y.shape)
 
 
-@rule("Gather")
+@rule("Gather", repairs="op tensor")
 def gather_as_stride(node: Node, target: Target, b: Builder) -> Tensor | None:
     """x[a::s] = depthwise(x[a:], 1, stride s), or the first column of x in rows of s"""
     axis, indices = _picks(node)
@@ -80,7 +80,7 @@ def slice_as_gather(node: Node, target: Target, b: Builder) -> Tensor:
     return y
 
 
-@rule("Pad")
+@rule("Pad", repairs="op tensor")
 def pad_by_copying(node: Node, target: Target, b: Builder) -> Tensor:
     """A reflect, wrap or edge Pad is a Gather; a negative one is a Slice."""
     pads, mode = pads_of(node), node.attrs["mode"]
@@ -175,10 +175,10 @@ def space_to_depth_as_slices(node: Node, target: Target, b: Builder) -> Tensor:
     return space_to_channels(b, space_to_channels(b, node.x, 3, n, n, "slices"), 2, n, n, "slices")
 
 
-@rule("DepthToSpace", repairs="op deconv.stride", ways=SHUFFLES, faster=True)
+@rule("DepthToSpace", repairs="op", ways=SHUFFLES, faster=True)
 def depth_to_space_as_shuffle(node: Node, target: Target, b: Builder, way: str) -> Tensor:
     """DepthToSpace(x, n) interleaves n x n groups of channels."""
-    n, x = node.attrs["blocksize"], node.x
-    if node.attrs["mode"] == "CRD":
-        x = take(b, x, 1, np.arange(x.shape[1]).reshape(-1, n * n).T.ravel())
-    return channels_to_space(b, x, n, n, way)
+    n, order = node.attrs["blocksize"], np.arange(node.x.shape[1])
+    by_channel = node.attrs["mode"] == "CRD"
+    order = order.reshape(-1, n, n).T if by_channel else order.reshape(n, n, -1).swapaxes(0, 1)
+    return channels_to_space(b, take(b, node.x, 1, order.ravel()), n, n, way)

@@ -8,7 +8,14 @@ import numpy as np
 from rknn_legalize.builder import Builder
 from rknn_legalize.fit.windows import geometry_violations, limit_prefix
 from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import affordable, barrier, even_parts, pointwise, require
+from rknn_legalize.passes.blocks import (
+    affordable,
+    barrier,
+    even_parts,
+    largest_divisor,
+    pointwise,
+    require,
+)
 from rknn_legalize.passes.layer import Layer
 from rknn_legalize.passes.quantization import requantized
 from rknn_legalize.rules import rule
@@ -118,16 +125,17 @@ def widen_first_layer(node: Node, target: Target, b: Builder) -> Tensor:
     """conv(x, w) = conv([x 0], [w 0]): only 1, 3 or 4 channels take the narrow input path"""
     layer = Layer.of(node, b)
     n, c, h, w = layer.x.shape
-    x = layer.x
-    if w > (most := min(target.bound("conv.first_layer"), 4096)):
-        x = b.reshape(
-            x, n, c, -1, next(w // k for k in range(1, w + 1) if not w % k and w // k <= most)
+    if w > target.bound("conv.first_layer"):  # too wide even for a 1x1 layer
+        pieces = next(k for k in range(2, h * w + 1) if h * w % k == 0 and c * k > 4)
+        x = barrier(
+            b, b.reshape(layer.x, n, c * pieces, -1, largest_divisor(h * w // pieces, 4096))
         )
+        return layer.but(x=b.reshape(x, n, c, h, w)).finish(b)
     if layer.group > 1:
-        return layer.but(x=b.reshape(barrier(b, x), n, c, h, w)).finish(b)
-    x = b.reshape(pointwise(b, x, np.eye(8, c)), n, 8, h, w)
+        return layer.but(x=barrier(b, layer.x)).finish(b)
     pads = [(0, 0)] * 4
     pads[node.op == "Conv"] = (0, 8 - c)
+    x = pointwise(b, layer.x, np.eye(8, c))
     return layer.but(x=x, weight=np.pad(layer.weight, pads)).finish(b)
 
 

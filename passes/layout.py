@@ -49,17 +49,27 @@ def drop_whole_copy(node: Node, target: Target, b: Builder) -> Tensor | None:
     return node.x if node.op != "Pad" or node.inputs[1].scalar == 0 else None
 
 
-def _swap(b: Builder, x: Tensor, batch: int, rows: int) -> Tensor:
-    return b.Transpose(b.Reshape(x, [batch, rows, 1, x.size // (batch * rows)]), perm=[0, 3, 2, 1])
+def _swapped(b: Builder, x: Tensor, batch: int, rows: int) -> Tensor:
+    """Matrices transposed in the one form that every family builds at any size."""
+    x = barrier(b, b.reshape(x, batch, rows, 1, -1), firm=True)
+    return barrier(b, b.transpose(x, 0, 3, 2, 1), firm=True)
 
 
 @rule("Transpose", repairs="transpose.size")
-def transpose_as_matrix(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """A Transpose that swaps two runs of axes is [N, A, 1, B] to [N, B, 1, A]."""
-    sizes, order = merged(node.x.shape, permutation_of(node))
-    if order not in ([1, 0], [0, 2, 1]) or max(sizes) > target.bound("tensor.channels"):
-        return None
-    return b.reshape(_swap(b, node.x, math.prod(sizes[:-2]), sizes[-2]), *node.y.shape)
+def transpose_as_matrices(node: Node, target: Target, b: Builder) -> Tensor:
+    """Any Transpose is a few of [N, A, 1, B] to [N, B, 1, A], each between identity layers."""
+    sizes, wanted = merged(node.x.shape, permutation_of(node))
+    y, order = node.x, list(range(len(sizes)))
+    for place, axis in enumerate(wanted):
+        if (at := order.index(axis)) > place:
+            batch, rows = (
+                math.prod(sizes[a] for a in run) for run in (order[:place], order[place:at])
+            )
+            longest = max(rows, y.size // (batch * rows))
+            require(longest <= target.bound("tensor.channels"), "a matrix would be too large")
+            require(batch <= 16, "the toolkit would fold the batch into another Transpose")
+            y, order = _swapped(b, y, batch, rows), order[:place] + order[at:] + order[place:at]
+    return b.reshape(y, *node.y.shape)
 
 
 @rule("Transpose", repairs="transpose.size", ways=(1, 2, 3))
@@ -81,3 +91,16 @@ def tile_transpose(node: Node, target: Target, b: Builder, axis: int) -> Tensor 
         tile = barrier(b, b.slice(node.x, axis, start, min(start + size, shape[axis])))
         tiles.append(barrier(b, b.transpose(tile, *perm)))
     return b.concat(tiles, perm.index(axis))
+
+
+@rule("Concat", repairs="optimizer.gather")
+def keep_pieces_apart(node: Node, target: Target, b: Builder) -> Tensor:
+    """Concat(a, b) = Concat(a, 1 b), or the toolkit turns a reordering of slices into a Gather"""
+    smallest = min(node.inputs, key=lambda tensor: tensor.size)
+    return b.copy(node, *(barrier(b, t) if t is smallest else t for t in node.inputs))[0]
+
+
+@rule("Reshape", repairs="optimizer.pattern")
+def shield_reshape(node: Node, target: Target, b: Builder) -> Tensor:
+    """Reshape(x) = 1 Reshape(x), so that the toolkit does not try to split the Conv before it"""
+    return barrier(b, b.copy(node)[0])

@@ -127,7 +127,8 @@ def tile_window(node: Node, target: Target, b: Builder) -> Tensor | None:
 def refold_elementwise(node: Node, target: Target, b: Builder) -> Tensor:
     """f(x) = Reshape(f(Reshape(x))), in a shape of moderate sizes"""
     size, operands = node.y.size, []
-    width = largest_divisor(size, min(math.isqrt(size), 1024))
+    channels = largest_divisor(size, 16)
+    width = largest_divisor(size // channels, min(math.isqrt(size // channels), 1024))
     for tensor in node.inputs:
         if tensor.absent or tensor.size == 1:
             operands.append(tensor if not tensor.rank else b.reshape(tensor, 1))
@@ -135,8 +136,9 @@ def refold_elementwise(node: Node, target: Target, b: Builder) -> Tensor:
         if tensor.data is not None:
             tensor = b.Expand(tensor, node.y.shape)
         require(tensor.size == size, "one of its operands is broadcast")
-        operands.append(b.reshape(tensor, 1, 1, -1, width))
-    return b.reshape(b.copy(node, *operands)[0], *node.y.shape)
+        folded = b.reshape(tensor, 1, channels, -1, width)
+        operands.append(barrier(b, folded) if folded.made_by("Reshape") else folded)
+    return b.reshape(barrier(b, b.copy(node, *operands)[0]), *node.y.shape)
 
 
 @rule("MatMul", "Gemm", repairs="matmul")
@@ -153,5 +155,9 @@ def split_matmul(node: Node, target: Target, b: Builder) -> Tensor:
         block = b.slice(matrix, -1, *span)
         terms = [b.MatMul(b.slice(x, -1, *step), b.slice(block, -2, *step)) for step in steps]
         parts.append(b.reduce("Add", terms))
+    if parts[1:]:  # or the toolkit joins them as channels, and transposes them all at once
+        parts = [
+            b.reshape(barrier(b, b.reshape(p, 1, -1, 1, p.shape[-1])), *p.shape) for p in parts
+        ]
     y = b.Mul(b.concat(parts, -1), attrs.get("alpha", 1.0))
     return b.Add(y, b.Mul(node.inputs[2], attrs["beta"])) if node.input(2) else y

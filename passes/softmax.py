@@ -16,10 +16,10 @@ def softmax_over_channels(node: Node, target: Target, b: Builder) -> Tensor:
     most = target.bound("softmax.positions")
 
     def tiled(x: Tensor) -> Tensor:
-        positions = x.size // x.shape[1]
+        positions = x.shape[2] * x.shape[3]
         if positions <= most:
             return b.Softmax(barrier(b, x), axis=1)
-        axis = next(axis for axis in (0, 2, 3) if x.shape[axis] > 1)
+        axis = 2 if x.shape[2] > 1 else 3
         cuts = even_parts(x.shape[axis], most * x.shape[axis] // positions)
         return b.concat([barrier(b, tiled(b.slice(x, axis, *cut))) for cut in cuts], axis)
 

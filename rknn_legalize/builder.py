@@ -84,7 +84,7 @@ class Builder:
             shape = tuple(x.size // -int(np.prod(shape)) if size < 0 else size for size in shape)
         while x.shape != shape and (earlier := x.made_by(*RESHAPES)):
             x = earlier.x
-        return x if x.shape == shape else self.Reshape(x, list(shape))
+        return x if x.shape == shape else self.Reshape(x, np.array(shape, np.int64))
 
     def transpose(self, x: Tensor, *perm: int) -> Tensor:
         if earlier := x.made_by("Transpose"):

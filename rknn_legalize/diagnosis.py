@@ -22,7 +22,7 @@ def finding(violation: Violation, op: str, name: str, origin: str = "") -> Findi
 def diagnose(
     graph: Graph, target: Target, declined: Mapping[Node, list[str]] | None = None
 ) -> list[Finding]:
-    findings = [each for each in _interface(graph) if target.enforces(each.id)]
+    findings = [each for each in _interface(graph, target) if target.enforces(each.id)]
     for node in graph.nodes():
         for violation in dict.fromkeys(violations(node, target)):
             findings.append(finding(violation, node.op, node.name or node.origin, node.origin))
@@ -30,10 +30,17 @@ def diagnose(
     return findings
 
 
-def _interface(graph: Graph) -> Iterator[Finding]:
+def _interface(graph: Graph, target: Target) -> Iterator[Finding]:
     for tensor in graph.inputs:
         if not tensor.readers:
             yield finding(Violation("model.unused_input", "nothing reads it"), "input", tensor.name)
+        if tensor.rank == 4 and tensor.shape[1] in (1, 3, 4):  # the toolkit adds a first layer
+            batch, *_, width = tensor.shape
+            for violation in (
+                *at_most(target, "model.input_width", "width", width),
+                *at_most(target, "model.input_batch", "batch", batch),
+            ):
+                yield finding(violation, "input", tensor.name)
     outputs = graph.outputs
     for index, (name, tensor) in enumerate(zip(graph.output_names, outputs, strict=True)):
         if tensor.data is None and tensor in outputs[:index]:
@@ -59,6 +66,8 @@ def as_written(
         attributes, problem = {attribute.name: attribute for attribute in node.attribute}, ""
         if node.op_type == "LayerNormalization" and "epsilon" not in attributes:
             problem = "it leaves out epsilon"
+        elif node.op_type in ("LSTM", "GRU") and "layout" in attributes:
+            problem = "the toolkit does not know its layout attribute"
         elif node.op_type == "Dropout" and opset < 10:
             problem = f"the toolkit has no Dropout at opset {opset}"
         elif node.op_type == "Pad" and node.output[0] in padded and node.input[1:]:

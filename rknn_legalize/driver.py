@@ -185,7 +185,11 @@ class Driver:
             after = {each: [t.producer for t in each.inputs] for each in draft.nodes[:_PICTURED]}
             nested = list(dict.fromkeys(draft.nested))
             pictures = _picture(gone), _picture(after)
-            self.log.append(Rewrite(draft.rule.id, node.op, node.origin, reason, *pictures, nested))
+            self.log.append(
+                Rewrite(
+                    draft.rule.id, node.op, node.origin, reason, *pictures, len(draft.nodes), nested
+                )
+            )
 
 
 def _substitute(node: Node, draft: Draft) -> None:

@@ -129,7 +129,7 @@ class _Writer:
                 )
             elif node.domain and node.source:
                 written.attribute.extend(a for a in node.source.attribute if a.name == key)
-            else:
+            elif (key, value) != ("layout", 0):  # the toolkit refuses a recurrent layer that has it
                 written.attribute.append(attribute_proto(node.op, key, value))
         if node.source:
             written.metadata_props.extend(node.source.metadata_props)

@@ -25,7 +25,9 @@ def window_layer(seed, op):
         filters = group * _pick(random, *((1, 1, 2) if group == channels > 1 else (1, 4, 7, 16)))
         kernel = [_often(random, (1, 5), (6, 20 if pool else 40)) for _ in range(rank)]
         strides = [_often(random, (1, 3), (4, 17)) for _ in range(rank)]
-        dilations = [_often(random, (1, 1), (2, 4 if pool else _pick(random, 5, 40))) for _ in kernel]
+        dilations = [
+            _often(random, (1, 1), (2, 4 if pool else _pick(random, 5, 40))) for _ in kernel
+        ]
         spans = [(k - 1) * d + 1 for k, d in zip(kernel, dilations, strict=True)]
         pads = [_often(random, (0, 2), (3, 24)) for _ in range(2 * rank)]
         attrs = {"strides": strides, "dilations": dilations, "pads": pads}
@@ -37,11 +39,16 @@ def window_layer(seed, op):
             attrs["group"] = group
         if transposed:
             sizes = [int(random.integers(1, 14)) for _ in kernel]
-            attrs["output_padding"] = [int(random.integers(s)) * _pick(random, 0, 1) for s in strides]
+            attrs["output_padding"] = [
+                int(random.integers(s)) * _pick(random, 0, 1) for s in strides
+            ]
             outs = [(n - 1) * s + span for n, s, span in zip(sizes, strides, spans, strict=True)]
             outs = [out - pads[i] - pads[rank + i] for i, out in enumerate(outs)]
         else:
-            least = [span if pool else max(span - pads[i] - pads[rank + i], 1) for i, span in enumerate(spans)]
+            least = [
+                span if pool else max(span - pads[i] - pads[rank + i], 1)
+                for i, span in enumerate(spans)
+            ]
             sizes = outs = [n + int(random.integers(45)) for n in least]
         if max(dilations) == 1 and random.random() < 0.15 and not attrs.get("ceil_mode"):
             if not (pool and max(np.subtract(strides, kernel)) > 0):
@@ -118,7 +125,9 @@ def _step(s, x, shape):
         return s.Pad(x, amounts * 2, mode=pick("constant", "reflect", "edge", "wrap"))
 
     axis = number(1, 3)
-    unary = "Relu Sigmoid Tanh HardSwish HardSigmoid Elu LeakyRelu Softplus Abs Neg Mish Selu Softsign"
+    unary = (
+        "Relu Sigmoid Tanh HardSwish HardSigmoid Elu LeakyRelu Softplus Abs Neg Mish Selu Softsign"
+    )
     reductions = ("Mean", "Sum", "Max", "Min", "L1", "L2", "SumSquare")
     return pick(
         conv,
@@ -131,7 +140,9 @@ def _step(s, x, shape):
         lambda: s.node(pick(*unary.split()), x),
         lambda: s.node(pick("Sin", "Floor", "Erf", "Exp", "Log", "Sqrt", "Reciprocal"), positive()),
         lambda: s.node(pick("Add", "Sub", "Mul", "Max", "Min", "Mean"), x, twin()),
-        lambda: s.node(pick("Add", "Sub", "Mul", "Max", "Min"), x, s.noise(*pick((1,), (c, 1, 1), (w,)))),
+        lambda: s.node(
+            pick("Add", "Sub", "Mul", "Max", "Min"), x, s.noise(*pick((1,), (c, 1, 1), (w,)))
+        ),
         lambda: s.Div(twin(), positive()),
         lambda: s.Pow(positive(), pick(2.0, 3.0, 0.5, -1.0)),
         lambda: s.node(f"Reduce{pick(*reductions)}", x, pick([axis], [2, 3])),

@@ -44,7 +44,9 @@ def _pad(node: Node) -> str:
         return "negative"
     if node.input(3):
         return "with axes"
-    outer = any(map(any, pads[:2] if node.x.rank > 2 else pads[:1]))
+    if node.x.rank not in (3, 4) and node.attrs["mode"] != "constant":
+        return "not of a map or a signal"
+    outer = any(map(any, pads[:2]))
     return node.attrs["mode"] + (" on batch or channels" if outer else "")
 
 
@@ -136,6 +138,9 @@ _CLASSIFIERS: dict[str, Callable[[Node], str]] = {
     **dict.fromkeys(("ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"), _reduce),
     **dict.fromkeys(("LSTM", "GRU", "RNN"), _recurrent),
     "Pow": _pow,
+    "DepthToSpace": lambda node: (
+        "" if node.attrs["blocksize"] in (1, 2, 4, 8) else "by other blocks"
+    ),
     "Pad": _pad,
     "Slice": _slice,
     "Gather": _gather,

@@ -1,5 +1,6 @@
 """Valid ONNX on which the toolkit fails, whatever the sizes."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,8 +21,40 @@ def hazard_violations(node: Node, target: Target) -> Iterator[Violation]:
             ):
                 message = f'the compiler cannot take the {tensor.dtype} input "{tensor.name}"'
                 yield Violation("model.input_type", message)
+    if node.kind == "Reshape" and _splits_a_conv_off_its_channels(node):
+        yield Violation("optimizer.pattern", "the toolkit fails to split the Conv before it")
+    if node.kind == "MatMul" and (weights := node.inputs[1].made_by("Transpose")):
+        if weights.x.made_by("Softmax") and target.placement("Softmax") == "npu":
+            yield Violation("optimizer.pattern", "the toolkit fails on a transposed Softmax")
+    if node.kind == "Concat" and _reorders(node) and target.placement("Gather") != "npu":
+        yield Violation("optimizer.gather", "the toolkit turns it into a Gather on the CPU")
     if node.kind == "LSTM" and not node.input(3) and target.placement("LSTM") == "npu":
         yield Violation("model.spelling", "the compiler crashes on an LSTM without a bias")
     if node.kind in ("Max", "Min", "Mul"):
         if any(t.data is not None and not np.isfinite(t.data).all() for t in node.inputs):
             yield Violation("quantizer.constant", "it has a constant that is not finite")
+
+
+def _splits_a_conv_off_its_channels(reshape: Node) -> bool:
+    cuts = sum({"Slice": 1, "Split": 2}.get(reader.kind, 0) for reader in reshape.y.readers)
+    conv = reshape.x.made_by("Conv")
+    return bool(
+        cuts > 1
+        and conv
+        and conv.attrs["group"] == 1
+        and reshape.x.shape[1] == 1 < math.prod(reshape.y.shape[1:2])
+    )
+
+
+def _reorders(concat: Node) -> bool:
+    """Whether it joins pieces of one tensor along the axis on which they were cut."""
+    cuts = [tensor.made_by("Slice", "Split") for tensor in concat.inputs]
+    axis, y = concat.attrs["axis"] % concat.y.rank, concat.y
+    if not cuts[0] or not all(cut and cut.x is cuts[0].x for cut in cuts) or y.dtype.kind != "f":
+        return False
+    whole = cuts[0].x.shape
+    return (
+        axis != 1
+        and y.shape[axis] <= whole[axis]
+        and y.size // y.shape[axis] * whole[axis] == cuts[0].x.size
+    )

@@ -22,13 +22,18 @@ def size_violations(node: Node, target: Target) -> Iterator[Violation]:
             yield Violation("transpose.size", f"{shape} is too large to transpose by {perm}")
     elif node.kind == "Softmax" and target.placement("Softmax over channels") == "npu":
         classes = node.x.shape[node.attrs["axis"]]
+        batch = node.x.shape[0] if node.x.rank > 2 and node.attrs["axis"] % node.x.rank else 1
         yield from at_most(target, "softmax.classes", "its length", classes)
-        yield from at_most(target, "softmax.positions", "its count", node.x.size // max(classes, 1))
+        yield from at_most(
+            target, "softmax.positions", "its count", node.x.size // max(classes * batch, 1)
+        )
     elif node.kind in ("MatMul", "Gemm") and node.y.rank:
         depth = node.x.shape[0 if node.attrs.get("transA") else -1]
         yield from at_most(target, "matmul.columns", "the result's last axis", node.y.shape[-1])
         if node.data(1) is None:
             yield from at_most(target, "matmul.depth", "the summed axis", depth)
+    elif node.kind == "Gather" and node.data(1) is not None and node.x.rank > 2:
+        yield from at_most(target, "tensor.copy_width", "width", node.x.shape[-1])
     elif node.kind in LAYERS and node.y.rank in (3, 4) and node.y.dtype.kind == "f":
         yield from _layer_violations(node, target)
 

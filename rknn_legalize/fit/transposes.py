@@ -7,7 +7,7 @@ Transposes built with the compiler (benchmarks/agreement.py --draw transposes).
 import math
 from collections.abc import Callable, Sequence
 
-from rknn_legalize.targets import Target
+from rknn_legalize.targets import Target, chips
 
 Envelope = Callable[[int, int, int], bool]  # of the input's C, H and W
 
@@ -17,9 +17,7 @@ def _up(size: int, unit: int = 16) -> int:
 
 
 _SMALL_PLANES: dict[str, Envelope] = {
-    "0321": lambda c, h, w: (
-        h == 1 or h * _up(w) <= 1024 or (h * _up(w) * _up(c) <= 65536 and h * _up(w) <= 2048)
-    ),
+    "0321": lambda c, h, w: h == 1 or h * _up(w) <= 1024,
     "0132": lambda c, h, w: h * _up(w) <= 1024 and _up(h) * w <= 1024,
 }
 _ENVELOPES: dict[str, dict[str, Envelope]] = {
@@ -29,6 +27,10 @@ _ENVELOPES: dict[str, dict[str, Envelope]] = {
     },
     "rv1106": _SMALL_PLANES
     | {
+        "0321": lambda c, h, w: (
+            _SMALL_PLANES["0321"](c, h, w)
+            or (h % 16 == 0 and h * _up(w) < 4096 and _up(c) * h * _up(w) <= 65536)
+        ),
         "0213": lambda c, h, w: _up(h) * _up(w) <= 16384 and _up(c) * h * w <= 131072,
         "0231": lambda c, h, w: c * w <= 131072 and _up(h) * w <= 8192,
         "0312": lambda c, h, w: _up(c) * h <= 8192 and _up(c) * h * w <= 131072,
@@ -67,7 +69,8 @@ def transpose_fits(shape: Sequence[int], perm: Sequence[int], target: Target) ->
     if len(sizes) < 2 or not target.enforces("transpose.size") or target.family == "rk3566":
         return True
     if max(shape) > target.bound("tensor.channels"):
-        return target.placement("ReduceMin") == "cpu" and target.family != "rk3576"
+        on_cpu = "Transpose" in chips.cpu_layers(target.family)
+        return on_cpu and order == [1, 0] and list(perm) != [0, 1, 3, 2]
     if len(shape) != 4 or perm[0]:
         return True
     envelope = _ENVELOPES[target.family].get("".join(map(str, perm)))

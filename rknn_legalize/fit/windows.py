@@ -76,7 +76,7 @@ def _transposed(window: Window, target: Target) -> Iterator[Violation]:
 def reads_model_input(x: Tensor) -> bool:
     """Whether the compiler will see no layer between `x` and an input of the model."""
     while node := x.made_by("Pad", "Cast", "QuantizeLinear", "DequantizeLinear", *RESHAPES):
-        if node.x.shape[1:2] != x.shape[1:2] or (node.op == "Reshape" and x.rank == node.x.rank):
+        if node.x.shape[1:2] != x.shape[1:2]:
             break
         x = node.x
     return x.producer is None and x.data is None

@@ -42,6 +42,7 @@ class Rewrite:
     reason: str
     before: list[Step] = field(default_factory=list)
     after: list[Step] = field(default_factory=list)
+    added: int = 0  # nodes; `after` shows only the first of many
     nested: list[str] = field(default_factory=list)  # rules that then legalized the replacement
 
 

@@ -77,9 +77,7 @@ class Terminal:
 
     def rewrites(self, report: Report) -> None:
         self.line(f"Changed ({wording.counted(len(report.rewrites), 'rewrite')}):", "heading")
-        groups = sorted(
-            wording.by_rule(report.rewrites), key=lambda g: not g[0].reason.endswith("]")
-        )
+        groups = wording.by_rule(report.rewrites)
         shown, rest = self.shortened(groups, _GROUPS + 1)
         for group in shown:
             if self.verbosity > 0:
@@ -113,13 +111,8 @@ class Terminal:
             self.line(f"{rest} kinds of layer on the CPU or not checked (-v lists all)", "dim")
 
     def details(self, report: Report) -> None:
-        for split in report.split_outputs:
-            self.line(
-                f'"{split.output}" is now {", ".join(split.parts)}: concatenate them on axis {split.axis}'
-            )
-        for part in report.host_parts:
-            ends = f"{', '.join(part.inputs)} -> {', '.join(part.outputs)}"
-            self.line(f"Host {part.role}, {wording.counted(part.operators, 'operator')}: {ends}")
+        for line in wording.interface_lines(report):
+            self.line(line)
         if report.fused:
             self.line(f"Fused by the compiler: {wording.counted(len(report.fused), 'group')}")
             for group in report.fused if self.verbosity > 0 else ():

@@ -48,10 +48,11 @@ def by_cause(findings: Iterable[Finding]) -> list[list[Finding]]:
 
 
 def by_rule(rewrites: Iterable[Rewrite]) -> list[list[Rewrite]]:
+    """Groups of rewrites by one rule, those that repair a limit first."""
     groups: dict[str, list[Rewrite]] = {}
     for each in rewrites:
         groups.setdefault(each.rule, []).append(each)
-    return list(groups.values())
+    return sorted(groups.values(), key=lambda group: not group[0].reason.endswith("]"))
 
 
 def cost_rows(report: Report) -> list[tuple[str, ...]]:
@@ -80,3 +81,15 @@ def cost_rows(report: Report) -> list[tuple[str, ...]]:
             ]
             rows.append((f"compiler: {label}", *[""] * (len(costs) - len(cells)), *cells))
     return rows
+
+
+def interface_lines(report: Report) -> list[str]:
+    """How to put the written parts together again."""
+    lines = [
+        f'"{split.output}" is now {", ".join(split.parts)}: concatenate them on axis {split.axis}'
+        for split in report.split_outputs
+    ]
+    for part in report.host_parts:
+        ends = f"{', '.join(part.inputs)} -> {', '.join(part.outputs)}"
+        lines.append(f"Host {part.role}, {counted(part.operators, 'operator')}: {ends}")
+    return lines

@@ -1,0 +1,71 @@
+"""The box decoding of anchor-free detectors, such as YOLOv5u, v8 and 11."""
+
+import numpy as np
+
+from rknn_legalize.builder import Builder
+from rknn_legalize.graph import Node, Tensor
+from rknn_legalize.passes.blocks import even_parts, pointwise
+from rknn_legalize.rules import rule
+from rknn_legalize.schema import permutation_of, slices_of
+from rknn_legalize.targets import Target
+
+
+def _untransposed(x: Tensor) -> tuple[Tensor, list[int]]:
+    perm = list(range(x.rank))
+    while node := x.only_from("Transpose"):
+        x, perm = node.x, [permutation_of(node)[axis] for axis in perm]
+    return x, perm
+
+
+def _scales(b: Builder, x: Tensor) -> list[Tensor]:
+    """The maps that, flattened and joined end to end, make x."""
+    if x.rank == 4:
+        return [x]
+    node = x.made_by("Reshape", "Concat", "Split", "Slice")
+    if node and node.op == "Reshape" and node.x.rank == 4 and node.x.shape[:2] == x.shape[:2]:
+        return [node.x]
+    if node and node.op == "Concat" and node.attrs["axis"] % 3 == 2:
+        return [image for part in node.inputs for image in _scales(b, part)]
+    if node and node.op in ("Split", "Slice") and node.x.shape[::2] == x.shape[::2]:
+        if node.op == "Split":
+            start = sum(part.shape[1] for part in node.outputs[: node.outputs.index(x)])
+            return [b.slice(image, 1, start, start + x.shape[1]) for image in _scales(b, node.x)]
+        if (kept := slices_of(node)) and all(each.step == 1 for each in kept):
+            return [b.slice(image, 1, kept[1].start, kept[1].stop) for image in _scales(b, node.x)]
+    return [b.reshape(x, *x.shape[:2], 1, -1)]
+
+
+def _bands(b: Builder, image: Tensor, positions: int) -> list[Tensor]:
+    cuts = even_parts(image.shape[2], positions // image.shape[3])
+    return [b.slice(image, 2, *cut) for cut in cuts]
+
+
+@rule("Conv", stage="collapse")
+def decode_boxes_per_scale(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """sum_i w_i Softmax(bins)_i over all anchors = the same on each scale's map, flattened last"""
+    weight = node.data(1)
+    if weight is None or node.x.rank != 4 or weight.shape != (1, node.x.shape[1], 1, 1):
+        return None
+    probabilities, outer = _untransposed(node.x)
+    if not (softmax := probabilities.only_from("Softmax")) or node.x.shape[2:] != node.y.shape[2:]:
+        return None
+    logits, inner = _untransposed(softmax.x)
+    bins_are_channels = [inner[axis] for axis in outer] == [0, 2, 1, 3]
+    if (
+        not bins_are_channels
+        or inner[softmax.attrs["axis"]] != 2
+        or any(node.attrs.get("pads", ()))
+    ):
+        return None
+    n, sides, bins, _ = logits.shape
+    reshape = logits.only_from("Reshape")
+    if not reshape or reshape.x.rank not in (3, 4) or reshape.x.shape[:2] != (n, sides * bins):
+        return None
+    expectation, bias = np.kron(np.eye(sides), weight.ravel()), node.input(2)
+    distances = []
+    most = target.bound("softmax.positions")
+    for image in (band for each in _scales(b, reshape.x) for band in _bands(b, each, most)):
+        y = b.Softmax(b.reshape(image, n * sides, bins, *image.shape[2:]), axis=1)
+        y = pointwise(b, b.reshape(y, *image.shape), expectation, bias and b.Tile(bias, [sides]))
+        distances.append(b.reshape(y, n, sides, -1))
+    return b.reshape(b.concat(distances, 2), *node.y.shape)

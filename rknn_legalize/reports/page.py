@@ -1,0 +1,71 @@
+"""The report as one self-contained web page."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import jinja2
+
+from rknn_legalize import __version__
+from rknn_legalize.reports import wording
+from rknn_legalize.reports.schema import Report, Step
+from rknn_legalize.rules import all_rules
+
+BOX, GAP = (112, 34), (10, 16)
+CHARTED = 20  # layers
+
+
+@dataclass
+class Drawing:
+    width: int
+    height: int
+    boxes: list[tuple[int, int, Step]]
+    edges: list[tuple[int, int, int, int]]
+
+
+def draw(steps: list[Step]) -> Drawing:
+    """Each node one row below the lowest that it reads, and each row centred."""
+    rows: list[int] = []
+    for step in steps:
+        rows.append(1 + max((rows[index] for index in step.reads if index < len(rows)), default=-1))
+    counts, seen, boxes = Counter(rows), Counter[int](), []
+    across, down = (box + gap for box, gap in zip(BOX, GAP, strict=True))
+    width = max(counts.values(), default=1) * across
+    for row, step in zip(rows, steps, strict=True):
+        left = (width - counts[row] * across + GAP[0]) // 2 + seen[row] * across
+        boxes.append((left, row * down + 1, step))
+        seen[row] += 1
+    middle = BOX[0] // 2
+    edges = [
+        (boxes[index][0] + middle, boxes[index][1] + BOX[1], x + middle, y)
+        for x, y, step in boxes
+        for index in step.reads
+    ]
+    return Drawing(width, len(counts) * down - GAP[1] + 2, boxes, edges)
+
+
+def layer_costs(report: Report) -> list[tuple[str, list[int]]]:
+    """The costliest of the original's nodes, with their cycles before and after."""
+    costs = [cost.layers for cost in (report.cost_before, report.cost_after) if cost]
+    names = dict.fromkeys(name for layers in costs for name in layers)
+    rows = [(name, [layers.get(name, 0) for layers in costs]) for name in names]
+    return sorted((row for row in rows if max(row[1])), key=lambda row: -max(row[1]))[:CHARTED]
+
+
+def page(report: Report, title: str) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return environment.get_template("page.html").render(
+        report=report,
+        title=title,
+        version=__version__,
+        wording=wording,
+        rules=all_rules(),
+        draw=draw,
+        box=BOX,
+        layers=layer_costs(report),
+    )
