@@ -34,6 +34,7 @@ STATED = {
     "Constant": "npu",
     "Identity": "npu",
     **dict.fromkeys((f"{op} with rare attributes" for op in ("LSTM", "GRU", "RNN")), "none"),
+    "Pad with axes": "none",  # it crashes now and then
     "Pad not of a map or a signal": "none",
     "Resize cubic, or with rare attributes": "none",
     **dict.fromkeys((f"{op} variable parameters" for op in ("Pad", "Slice", "Resize")), "none"),

@@ -138,6 +138,7 @@ for op in ("Softmax", "LogSoftmax", "Hardmax", "ArgMax", "ArgMin"):
 add("Softmax rank 3", given=reshaped(1, 16, 240), axis=2)
 add("Softmax rank 2", given=reshaped(16, 240), axis=1)
 add("Softmax vector", given=reshaped(1, 3840), axis=1)
+add("ReduceMean last two", [-1, -2], given=positive)
 add("TopK", [3], axis=1, count=2)
 add("CumSum", 3)
 add("CumSum channels", 1)
@@ -165,7 +166,9 @@ add("Einsum", noise(20, 24), equation="bchw,wk->bchk")
 add("Det", given=lambda s, x: s.Slice(x, [0], [12], [3]))
 
 for mode in ("constant", "reflect", "edge", "wrap"):
-    add(f"Pad {mode}", [0, 0, 2, 1, 0, 0, 1, 2], mode=mode, given=positive)
+    SPECIMENS[f"Pad {mode}"] = lambda s, x, mode=mode: s.Tanh(
+        s.Pad(x, [0, 0, 2, 1, 0, 0, 1, 2], mode=mode)
+    )
 add("Pad value", [0, 0, 2, 1, 0, 0, 1, 2], 0.5)
 add("Pad with axes", [2, 1], 0.0, [3])
 add("Pad negative", [0, 0, -2, 1, 0, 0, 1, -2])

@@ -72,7 +72,7 @@ def read_gated_activation(node: Node, target: Target, b: Builder) -> Tensor | No
     return None
 
 
-@rule("Mul", "Div", stage="collapse")
+@rule("Mul", "Div", stage="collapse", optional=True)
 def collapse_gate(node: Node, target: Target, b: Builder) -> Tensor | None:
     """x Clip(x + 3, 0, 6) / 6 = x HardSigmoid(x) = HardSwish(x)"""
     for x, gate in _gates(node):
@@ -96,7 +96,7 @@ def _ramps(outer: Affine) -> list[Affine]:
     return [Affine(v.x, v.scale * outer.scale, v.shift * outer.scale + outer.shift) for v in views]
 
 
-@rule("Mul", "Div", stage="collapse")
+@rule("Mul", "Div", stage="collapse", optional=True)
 def collapse_hard_sigmoid(node: Node, target: Target, b: Builder) -> Tensor | None:
     """Clip(x + 3, 0, 6) / 6 = HardSigmoid(x)"""
     for view in _ramps(affine(node.y))[1:2]:

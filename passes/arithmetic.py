@@ -106,15 +106,6 @@ def use_related_function(node: Node, target: Target, b: Builder) -> Tensor:
     return b.Mul(b.op("Add" if node.op == "Cosh" else "Sub", b.Exp(x), b.Exp(b.Neg(x))), 0.5)
 
 
-@rule("Where")
-def where_as_blend(node: Node, target: Target, b: Builder) -> Tensor:
-    """Where(c, a, b) = c a + (1 - c) b, for a constant c"""
-    _real(node)
-    require(node.x.data is not None, "the condition is not constant")
-    mask = np.broadcast_to(np.asarray(node.x.data, float), node.y.shape)
-    return b.Add(b.Mul(node.inputs[1], mask), b.Mul(node.inputs[2], 1 - mask))
-
-
 def _axes(node: Node) -> list[int]:
     _real(node)
     require(axes := reduced_axes(node), "its axes are not constant")
@@ -131,7 +122,7 @@ def mean_as_global_pool(node: Node, target: Target, b: Builder) -> Tensor | None
     return b.reshape(y, *node.y.shape)
 
 
-@rule("ReduceMean", "ReduceSum", repairs="op optimizer")
+@rule("ReduceMean", "ReduceSum")
 def sum_as_layers(node: Node, target: Target, b: Builder) -> Tensor:
     """A sum or a mean over an axis is a 1x1 Conv of equal weights."""
     axes, y = _axes(node), node.x

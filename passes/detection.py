@@ -4,7 +4,7 @@ import numpy as np
 
 from rknn_legalize.builder import Builder
 from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import even_parts, pointwise
+from rknn_legalize.passes.blocks import barrier, even_parts, pointwise
 from rknn_legalize.rules import rule
 from rknn_legalize.schema import permutation_of, slices_of
 from rknn_legalize.targets import Target
@@ -68,4 +68,6 @@ def decode_boxes_per_scale(node: Node, target: Target, b: Builder) -> Tensor | N
         y = b.Softmax(b.reshape(image, n * sides, bins, *image.shape[2:]), axis=1)
         y = pointwise(b, b.reshape(y, *image.shape), expectation, bias and b.Tile(bias, [sides]))
         distances.append(b.reshape(y, n, sides, -1))
+    if node.y.shape[-1] > most:  # or the toolkit joins the maps, and flattens them on the CPU
+        distances[-1] = barrier(b, distances[-1], firm=True)
     return b.reshape(b.concat(distances, 2), *node.y.shape)

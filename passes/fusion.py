@@ -44,13 +44,11 @@ def _scaled(b: Builder, conv: Node, scale: np.ndarray, shift: np.ndarray) -> Ten
         if conv.op == "ConvTranspose":
             group = conv.attrs["group"]
             factors = np.repeat(scale.reshape(group, -1), len(weight) // group, axis=0)
-        weight = weight * factors.reshape(*factors.shape, *[1] * (weight.ndim - 2)).astype(
-            weight.dtype
-        )
+        weight = weight * factors.reshape(*factors.shape, *[1] * (weight.ndim - 2))
     return b.copy(conv, conv.x, weight, shift if bias is None else bias * scale + shift)[0]
 
 
-@rule(*LINEAR, stage="simplify")
+@rule(*LINEAR, stage="simplify", optional=True)
 def fold_into_conv(node: Node, target: Target, b: Builder) -> Tensor | None:
     """a conv(x, w, c) + d = conv(x, a w, a c + d), which covers BatchNormalization"""
     if not any(tensor.only_from(*CONVOLUTIONS, "Concat", "Reshape") for tensor in node.inputs):

@@ -98,6 +98,14 @@ def extract_pads(node: Node, target: Target, b: Builder) -> Tensor:
     return b.copy(node, x, auto_pad="NOTSET", pads=[0, 0] * len(axes))[0]
 
 
+@rule("Conv", repairs="conv.padded_rows")
+def isolate_pads(node: Node, target: Target, b: Builder) -> Tensor:
+    """conv(x, pads) = conv(Pad(x, pads + 1)[:-1]), a Pad that the toolkit cannot merge back"""
+    rows, columns = window_of(node).axes
+    x = b.pad(node.x, [(rows.before, rows.after + 1), (columns.before, columns.after)])
+    return b.copy(node, b.slice(x, 2, 0, x.shape[2] - 1), auto_pad="NOTSET", pads=[0] * 4)[0]
+
+
 @rule("Conv", repairs="conv.kernel conv.stride conv.dilation conv.footprint conv.buffer depthwise")
 def slice_volume(node: Node, target: Target, b: Builder) -> Tensor | None:
     """conv3d(x, w)[z] = conv2d(stack of x[s z + d t], w), with the taps t among the channels"""

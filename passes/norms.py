@@ -1,7 +1,6 @@
 """Normalization, for chips that have none. What is left for the CPU is one Pow per statistic."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -17,9 +16,9 @@ from rknn_legalize.passes.blocks import (
 from rknn_legalize.passes.patterns import affine, linear_step, squared
 from rknn_legalize.rules import rule
 from rknn_legalize.schema import reduced_axes
-from rknn_legalize.targets import Target
+from rknn_legalize.targets import Target, chips
 
-Mean = Callable[[Tensor, float], Tensor]  # the mean of a map, times a factor
+WIDE = 256  # channels, from which a few large values leave the other squares no int8 levels
 
 
 def _mean_axis(tensor: Tensor) -> tuple[Tensor, int] | None:
@@ -89,20 +88,27 @@ def fold_into_norm(node: Node, target: Target, b: Builder) -> Tensor | None:
     ]
 
 
-def _channel_mean(b: Builder) -> Mean:
-    return lambda x, factor: pointwise(b, x, np.full((1, x.shape[1]), factor / x.shape[1]))
+def _standardized(b: Builder, c: Tensor, variance: Tensor, epsilon: float) -> Tensor:
+    return b.Mul(c, b.Pow(b.Add(variance, epsilon), -0.5))
 
 
-def _map_mean(b: Builder) -> Mean:
-    return lambda x, factor: (
-        b.Mul(b.GlobalAveragePool(x), factor) if factor != 1 else b.GlobalAveragePool(x)
-    )
-
-
-def _standardized(b: Builder, x: Tensor, mean: Mean, epsilon: float, centre: bool = True) -> Tensor:
+def _standardized_channels(
+    b: Builder, x: Tensor, target: Target, epsilon: float, centre: bool
+) -> Tensor:
     """A dense I - 1/n matrix would centre in one layer, but int8 rounds its small entries away."""
-    c = b.Add(x, mean(x, -1.0)) if centre else x
-    return b.Mul(c, b.Pow(b.Add(mean(b.Mul(c, c), 1.0), epsilon), -0.5))
+    n, channels, h, w = x.shape
+    mean = np.full((1, channels), 1 / channels)
+    c = b.Add(x, pointwise(b, x, -mean)) if centre else x
+    if channels < WIDE or n * h > 1 or w > chips.DOT_PRODUCT_TOKENS.get(target.family, 0):
+        return _standardized(b, c, pointwise(b, b.Mul(c, c), mean), epsilon)
+    tokens = b.transpose(c, 0, 3, 2, 1)  # a MatMul sums the squares before int8 rounds them
+    squares = b.reshape(b.MatMul(tokens, b.reshape(tokens, 1, w, channels, 1)), 1, 1, 1, w)
+    return _standardized(b, c, b.Mul(squares, 1 / channels), epsilon)
+
+
+def _standardized_planes(b: Builder, x: Tensor, epsilon: float) -> Tensor:
+    c = b.Add(x, b.Mul(b.GlobalAveragePool(x), -1.0))
+    return _standardized(b, c, b.GlobalAveragePool(b.Mul(c, c)), epsilon)
 
 
 def _scale_channels(b: Builder, x: Tensor, gain: Tensor, bias: Tensor | None) -> Tensor:
@@ -133,18 +139,18 @@ def decompose_layer_norm(node: Node, target: Target, b: Builder) -> Tensor:
     if axis == x.rank - 1 and per_channel:
 
         def normalize(image: Tensor) -> Tensor:
-            y = _standardized(b, image, _channel_mean(b), epsilon, node.op != "RMSNorm")
+            y = _standardized_channels(b, image, target, epsilon, node.op != "RMSNorm")
             return _scale_channels(b, y, gain, bias) if gain else y
 
         return over_channels(b, x, axis, normalize)
-    y = b.reshape(_standardized(b, _as_planes(b, x, axis), _map_mean(b), epsilon), *x.shape)
+    y = b.reshape(_standardized_planes(b, _as_planes(b, x, axis), epsilon), *x.shape)
     return b.Add(b.Mul(y, gain), bias) if bias else b.Mul(y, gain)
 
 
 @rule("InstanceNormalization")
 def decompose_instance_norm(node: Node, target: Target, b: Builder) -> Tensor:
     """c = x - mean(x), y = g c (mean(c c) + e)^-0.5 + d, with each mean a GlobalAveragePool"""
-    y = _standardized(b, _as_planes(b, node.x, 2), _map_mean(b), node.attrs["epsilon"])
+    y = _standardized_planes(b, _as_planes(b, node.x, 2), node.attrs["epsilon"])
     return b.reshape(_scale_channels(b, y, node.inputs[1], node.inputs[2]), *node.x.shape)
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from rknn_legalize.builder import Builder
 from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import pointwise, require
+from rknn_legalize.passes.blocks import barrier, pointwise, require
 from rknn_legalize.rules import rule
 from rknn_legalize.targets import Target
 
-MAX_STEPS = 32  # over both directions; the compiler's time grows steeply past this
+MAX_STEPS = 64  # over both directions; the compiler's time grows steeply past this
 _DEFAULTS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 State = Tensor | None  # None is all zeros: a constant of zeros overflows the compiler
 
@@ -128,7 +128,8 @@ def unroll_recurrence(node: Node, target: Target, b: Builder) -> list[Tensor]:
     sequences, *states = zip(*(_run(b, node, x, i) for i in range(directions)), strict=True)
 
     def arranged(parts: list[Tensor], like: Tensor) -> Tensor:
-        y = b.reshape(b.concat(parts, 1), directions, -1, *parts[0].shape[2:])
+        # Without the barrier the toolkit tries to move the Transpose through every step, and hangs.
+        y = b.reshape(barrier(b, b.concat(parts, 1)), directions, -1, *parts[0].shape[2:])
         return b.reshape(
             b.transpose(y, *((2, 3, 0, 1) if batch_first else (3, 0, 2, 1))), *like.shape
         )

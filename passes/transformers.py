@@ -77,6 +77,15 @@ def split_projection(node: Node, target: Target, b: Builder) -> list[Tensor] | N
     return results
 
 
+def _is_map(x: Tensor, depth: int = 0) -> bool:
+    """Whether x has the layout of a convolution's result."""
+    if x.made_by("Conv", "Gather"):
+        return True
+    node = x.made_by("Reshape", "Slice", "Concat", *UNARY, *BINARY)
+    alike = [t for t in node.inputs if t.rank == 4 and t.shape[1] == x.shape[1]] if node else []
+    return x.rank == 4 and depth < 6 and any(_is_map(tensor, depth + 1) for tensor in alike)
+
+
 def _channels_first(x: Tensor) -> Tensor | None:
     """The map [N, C, H, W] of which x is the channels-last view [.., C]."""
     view = x
@@ -85,7 +94,7 @@ def _channels_first(x: Tensor) -> Tensor | None:
     if not (transpose := view.made_by("Transpose")) or (image := transpose.x).rank != 4:
         return None
     same = merged(image.shape, permutation_of(transpose)) == merged(image.shape, (0, 2, 3, 1))
-    return image if same and x.shape[-1:] == image.shape[1:2] and image.producer else None
+    return image if same and x.shape[-1:] == image.shape[1:2] and _is_map(image) else None
 
 
 def _channels_last(b: Builder, image: Tensor, like: Tensor) -> Tensor:
@@ -116,7 +125,7 @@ def stay_channels_first(node: Node, target: Target, b: Builder) -> Tensor | None
     if not _lacks_norms(target) or any(tensor.shape != node.y.shape for tensor in full):
         return None
     images = [_channels_first(tensor) for tensor in full]
-    if not (image := next(filter(None, images), None)) or node.y.dtype.kind != "f":
+    if not (image := next(filter(None, images), None)) or any(map(_is_map, full)):
         return None
     n, c, h, w = image.shape
     operands = []

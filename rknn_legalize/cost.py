@@ -97,6 +97,7 @@ def layer_cycles(node: Node, target: Target) -> float:
 def node_cost(node: Node, target: Target) -> float:
     """What the driver minimizes: time, with a little weight on layer count and file size."""
     cost = LAYER_CYCLES + layer_cycles(node, target)
+    cost += sum(t.size for t in node.inputs if t.data is not None)  # for the file and its load time
     if node.kind == "Transpose" and not transpose_fits(node.x.shape, permutation_of(node), target):
         return 6 * cost  # it will be done in tiles
     if placement_of(node, target) == "cpu":

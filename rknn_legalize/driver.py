@@ -18,6 +18,7 @@ from rknn_legalize.targets import Target
 
 MAX_DEPTH = 10  # replacements within replacements
 MAX_ROUNDS = 8
+MAX_VISITS = 20  # per node and sweep, so that rules which undo each other cannot loop
 MAX_EFFORT = 60_000  # nodes drafted, kept or not, on behalf of one node
 MAX_GROWTH = 1_000_000  # nodes added to one model
 CLEAR_GAIN = 0.85  # --optimize acts on estimates, so the new cost must be well below the old
@@ -65,7 +66,8 @@ class Driver:
 
     def simplify(self, graph: Graph, *stages: str) -> None:
         pending = graph.nodes()[::-1]
-        while pending:
+        patience = MAX_VISITS * len(pending) + 1000
+        while pending and (patience := patience - 1):
             node, self.effort = pending.pop(), 0
             rules = [rule for rule in self.rules.get(node.kind, ()) if rule.stage in stages]
             for rule in rules if node.alive and node.static else ():

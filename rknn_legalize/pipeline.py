@@ -113,9 +113,9 @@ class Pipeline:
             interface.cut(source, {name: types[name] for name in options.inputs}, ())
         return symbolic
 
-    def start(self, target: Target) -> tuple[Imported, Driver, Report]:
+    def start(self, target: Target, optimize: bool) -> tuple[Imported, Driver, Report]:
         imported = import_graph(self.source, self.runtime.evaluate)
-        driver = Driver(target, self.runtime.evaluate, self.options.optimize)
+        driver = Driver(target, self.runtime.evaluate, optimize)
         driver.recognize(imported.graph)
         report = Report(target.platform, target.precision, notes=list(self.notes))
         report.cost_before = estimate(imported.graph, target)
@@ -124,7 +124,7 @@ class Pipeline:
     def check(self, target: Target) -> Report:
         self.options.progress(f"Checking for {target.platform}")
         with self.guarded():
-            imported, driver, report = self.start(target)
+            imported, driver, report = self.start(target, False)
             graph = imported.graph
             found = diagnose(graph, target)
             _describe(report, graph, target)
@@ -149,9 +149,24 @@ class Pipeline:
         return [random_sample(inputs, options.seed, negative) for negative in (False, True)]
 
     def legalize(self, target: Target) -> Result:
+        result, verifier = self.attempt(target, self.options.optimize)
+        samples = verifier.samples
+        optional = {rule.id for rule in all_rules().values() if rule.optional}
+        folded = any(each.rule in optional for each in result.report.rewrites)
+        if folded and (sensitive := verifier.sensitive_output(self.options.seed)):
+            result, _ = self.attempt(replace(target, off=target.off | optional), False)
+            result.report.notes.append(
+                f'Nothing was folded or fused: on some random inputs "{sensitive}" is so near 0 '
+                "that mere rounding exceeds the tolerance. Real inputs (--data) lift this."
+            )
+        if self.options.confirm:
+            confirm(result.report, self.source, result, target, self.options, self.runtime, samples)
+        return result
+
+    def attempt(self, target: Target, optimize: bool) -> tuple[Result, Verifier]:
         self.options.progress("Rewriting")
         with self.guarded():
-            imported, driver, report = self.start(target)
+            imported, driver, report = self.start(target, optimize)
             graph, samples = imported.graph, self.samples(imported.graph)
             reference = reference_of(self.source, imported.windows, report.notes)
             verifier = Verifier(
@@ -180,9 +195,7 @@ class Pipeline:
             ]
             report.verification = verifier.run(result.chain(), rewritten, watched)
             report.warnings += ranges.overflow_warning(verifier.peaks)
-        if self.options.confirm:
-            confirm(report, self.source, result, target, self.options, self.runtime, samples)
-        return result
+            return result, verifier
 
     def handle_joined(
         self, report: Report, graph: Graph, joined: list[ranges.Joined], peaks: dict, target: Target

@@ -32,6 +32,7 @@ class Rule:
     ways: tuple[tuple[Any, ...], ...]  # extra arguments: the driver tries each, and takes the best
     faster: bool  # whether --optimize tries it on nodes that fit
     quantized: bool  # whether it stays exact between DequantizeLinear and QuantizeLinear
+    optional: bool  # whether it changes rounding although no limit asks for it
 
     @property
     def identity(self) -> str:
@@ -51,16 +52,15 @@ def rule(
     ways: Sequence[Any] = (),
     faster: bool = False,
     quantized: bool = False,
+    optional: bool = False,
 ) -> Callable[[Rewriter], Rewriter]:
     """Registers a function under its own name, with hyphens."""
 
     def register(function: Rewriter) -> Rewriter:
         name, variants = function.__name__.replace("_", "-"), tuple((way,) for way in ways)
         limits = tuple(repairs.split()) if stage == "repair" else ()
-        optional = faster or stage == "optimize"
-        _RULES.append(
-            Rule(name, ops, function, stage, limits, variants or ((),), optional, quantized)
-        )
+        traits = faster or stage == "optimize", quantized, optional or stage == "streamline"
+        _RULES.append(Rule(name, ops, function, stage, limits, variants or ((),), *traits))
         return function
 
     return register

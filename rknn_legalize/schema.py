@@ -81,7 +81,9 @@ def detached_proto(node: Node, count: int) -> onnx.NodeProto:
 def infer(node: Node, count: int) -> list[Tensor]:
     """New tensors for the node's results."""
     inputs: Sequence[Tensor] = node.inputs
-    if node.kind in FORMULAS or (node.kind in UNARY and count == len(inputs) == 1):
+    if node.kind in (*FORMULAS, "MeanVarianceNormalization") or (
+        node.kind in UNARY and count == len(inputs) == 1
+    ):
         return [node.x.twin()]
     schema = None if node.domain else schema_of(node.op)
     opaque = any(isinstance(value, Graph) for value in node.attrs.values())

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from rknn_legalize.fit.violation import Violation
 from rknn_legalize.graph import Node, Tensor
 from rknn_legalize.schema import pads_of, reduced_axes, slices_of
@@ -97,9 +99,11 @@ def _softmax(node: Node) -> str:
 def _reduce(node: Node) -> str:
     if (axes := reduced_axes(node)) is None:
         return VARIABLE
-    if node.x.rank == 4 and axes in ([1], [2, 3]):
-        return "over channels" if axes == [1] else "over the map"
-    return ""
+    if node.x.rank == 4 and axes == [1]:
+        return "over channels"
+    if node.op == "ReduceMean" and node.x.rank == 4 and np.array_equal(node.data(1), [2, 3]):
+        return "over the map"  # written as [-1, -2], the toolkit does not recognise it
+    return "over several axes" if len(axes) > 1 else ""
 
 
 def _cast(node: Node) -> str:
@@ -138,6 +142,7 @@ _CLASSIFIERS: dict[str, Callable[[Node], str]] = {
     **dict.fromkeys(("ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"), _reduce),
     **dict.fromkeys(("LSTM", "GRU", "RNN"), _recurrent),
     "Pow": _pow,
+    "Where": lambda node: "" if node.x.data is None else "by a constant",
     "DepthToSpace": lambda node: (
         "" if node.attrs["blocksize"] in (1, 2, 4, 8) else "by other blocks"
     ),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rknn_legalize.fit.quantized import is_constant
 from rknn_legalize.fit.violation import Violation, at_most
 from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.schema import RESHAPES
+from rknn_legalize.schema import RESHAPES, pads_of
 from rknn_legalize.targets import Target, chips
 from rknn_legalize.window import CONVOLUTIONS, Window, window_of
 
@@ -29,6 +29,9 @@ def window_violations(node: Node, target: Target) -> Iterator[Violation]:
     yield from geometry_violations(node.op, window, target)
     if node.op in CONVOLUTIONS:
         yield from _first_layer(node, window, target)
+    if node.op == "Conv" and len(window.axes) == 2:
+        rows = _padded_rows(node, window)
+        yield from at_most(target, "conv.padded_rows", "the count of rows of pure padding", rows)
     if node.attrs.get("ceil_mode"):
         yield Violation("pool.ceil_mode", "it has ceil_mode")
     if node.attrs.get("count_include_pad") == 0 and any(a.before or a.after for a in window.axes):
@@ -92,3 +95,12 @@ def _first_layer(node: Node, window: Window, target: Target) -> Iterator[Violati
             yield Violation(
                 "conv.first_layer", f"the input's width is {width}, the limit is {most}"
             )
+
+
+def _padded_rows(conv: Node, window: Window) -> int:
+    """Counting a Pad in front, which the toolkit merges. Past 15 it makes a Pad of its own."""
+    rows, merged = window.axes[0], (0, 0)
+    if (pad := conv.x.made_by("Pad")) and pad.attrs["mode"] == "constant":
+        merged = (pads_of(pad) or [merged] * 3)[2]
+    most = max(rows.before + merged[0], rows.after + merged[1])
+    return max(most - rows.span + 1, 0) if most <= 15 else 0

@@ -81,7 +81,8 @@ def _check_node(node: onnx.NodeProto, opset: int) -> None:
         raise ModelError(f"{subject} is not an ONNX operator at opset {opset}")
     if not schema.min_input <= len(node.input) <= schema.max_input:
         raise ModelError(f"{subject} cannot have {len(node.input)} inputs")
-    if not all(node.input[: schema.min_input]):
+    optional = [each.option == each.option.Optional for each in schema.inputs]
+    if not all(name or free for name, free in zip(node.input, optional, strict=False)):
         raise ModelError(f"{subject} lacks a required input")
     if not schema.min_output <= len(node.output) <= schema.max_output:
         raise ModelError(f"{subject} cannot have {len(node.output)} outputs")

@@ -4,6 +4,10 @@ import math
 
 RV110X = ("rv1103b", "rv1106")
 PRECISIONS = {"rv1103b": ("int8",), "rv1106": ("int8",), "rk2118": ("fp16",)}
+# Measured: where the compiler's own regrouping of tokens into windows or patches overflows.
+REGROUP_ON_CPU = ("rv1106",)
+# Measured: up to how many tokens a MatMul of each with itself builds.
+DOT_PRODUCT_TOKENS = {"rv1103b": 512}
 POWER_OF_TWO_DECONV = ("rk3566", "rk3588")
 
 _FEW_CPU_LAYERS = frozenset(

@@ -10,7 +10,7 @@ _STAMP = re.compile(r"\[[\d:.]+\] ")
 _FAILURE = re.compile(r"(E\s|terminate\s|[\w.]*(?:Error|Exception|Fail)\b)")
 # The last two announce a CPU layer, which the table shows too. The misspelling is the toolkit's.
 _BENIGN = ("Traceback", "toolkit2 version", "Unkown op target", "fallback to cpu")
-_ROW = re.compile(r"(\d+) +(\S+) +\S+ +(NPU|CPU|GPU) .* \d+/\d+/(\d+) +(?:\S+% +)?(\d+) +(.*)")
+_ROW = re.compile(r"(\d+) +(\S+) +\S+ +(NPU|CPU|GPU) .* \d+/\d+/(\d+) +(?:\S+% +)?(\d+) *(.*)")
 
 
 @dataclass(frozen=True)

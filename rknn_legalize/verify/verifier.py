@@ -1,7 +1,9 @@
 """Compares two models at their outputs and at every rewritten tensor."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import onnx
@@ -17,11 +19,13 @@ from rknn_legalize.verify.runtime import Runtime, RuntimeFailure
 from rknn_legalize.verify.samples import Sample, random_sample
 
 # Rounding in the last bit of their input can move these operators' results by a whole step.
+# onnxruntime's Sigmoid moves in steps of 6e-8, which is much when all its results are near 0.
 STEPS = frozenset(
     """ArgMax ArgMin TopK Hardmax Floor Ceil Round Sign Greater GreaterOrEqual Less LessOrEqual
     Equal Cast QuantizeLinear DynamicQuantizeLinear NonMaxSuppression NonZero ThresholdedRelu
-    Shrink Mod""".split()
+    Shrink Mod Sigmoid""".split()
 )
+MORE_DRAWS = 12
 ASK_FOR_DATA = "give realistic inputs with --data"
 
 
@@ -34,6 +38,7 @@ class Verifier:
     given: bool  # whether the samples are the user's
     tolerance: float
     peaks: dict[str, float] = field(default_factory=dict)
+    first_peaks: dict[str, float] = field(default_factory=dict)  # the original's, on one sample
     notes: list[str] = field(default_factory=list)
 
     def peaks_of_original(self, names: Sequence[str]) -> dict[str, float]:
@@ -85,6 +90,29 @@ class Verifier:
         worst = max(errors.values(), default=0.0)
         return Verification(worst, self.tolerance, len(self.samples), rows, self.notes)
 
+    def sensitive_output(self, seed: int) -> str | None:
+        """An output that is past the tolerance on some random input, measured on that input alone.
+
+        Only a Sigmoid whose results are all near 0 is known to be, so only that is tried further.
+        """
+        gates = [n for n in self.reference.model.graph.node if n.op_type == "Sigmoid"]
+        quiet = [
+            name
+            for node in gates
+            for name in node.output
+            if 0 < self.first_peaks.get(name, 1) < 0.5
+        ]
+        self.compared = [name for name in quiet if name in self.outputs]
+        if self.given or not self.compared:
+            return None
+        inputs = {name: self.types[name] for name in self.samples[0]}
+        for first in range(seed + 1, seed + 1 + MORE_DRAWS, 3):
+            self.samples = [random_sample(inputs, first + offset) for offset in range(3)]
+            for (row, _), name in itertools.product(self.measure(), self.compared):
+                if row[name][0] > self.tolerance * row[name][1]:
+                    return name
+        return None
+
     def judge(self, errors: dict[str, float]) -> None:
         order = [name for node in self.reference.model.graph.node for name in node.output]
         for name in (*order, *errors):
@@ -131,11 +159,10 @@ class Verifier:
         if skipped:
             self.notes.append(f"Not checked either, for lack of a shape: {', '.join(skipped)}.")
 
-    def compare(
+    def measure(
         self, synchronized: Sequence[str] = (), pinned: Mapping[str, bool] | None = None
-    ) -> dict[str, float]:
-        if not self.compared:
-            return {}
+    ) -> list[Any]:
+        """Per sample: each tensor's error, peak and whether it has NaN; and the watched peaks."""
         pinned = pinned or {}
         forced = {name: self.types[name] for name in (*synchronized, *pinned)}
         probed = _probed(self.reference, self.compared, {n: forced[n] for n in pinned}, ())
@@ -150,9 +177,17 @@ class Verifier:
         samples = [sample | pins for sample in self.samples]
         copies = {f"{name}/forced": name for name in synchronized}
         try:
-            rows = self.runtime.call("compare", str(reference), paths, samples, copies)
+            return list(self.runtime.call("compare", str(reference), paths, samples, copies))
         except RuntimeFailure as failure:
             raise self.explain(str(failure)) from None
+
+    def compare(
+        self, synchronized: Sequence[str] = (), pinned: Mapping[str, bool] | None = None
+    ) -> dict[str, float]:
+        if not self.compared:
+            return {}
+        rows = self.measure(synchronized, pinned)
+        self.first_peaks = self.first_peaks or {name: row[1] for name, row in rows[0][0].items()}
         outputs = [name for name in self.compared if name in self.outputs]
         undefined = [[name for name in outputs if row[name][2]] for row, _ in rows]
         if names := next(filter(None, undefined if self.given else undefined[:1]), None):

@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+
+from rknn_legalize.rules import all_rules
+from rknn_legalize.targets import FAMILIES, Target, chips
+from tests.cases import CASES, Case, conditional, loop, recurrent
+from tests.draws import graph_model, window_model
+from tests.harness import fired, legalized, ops, run
+from tests.sketch import feeds_for, sketch
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rule(name):
+    case = CASES[name]
+    result = legalized(case.model(), case.platform, case.rule, **case.options)
+    if case.ends_with:
+        assert ops(result.model)[-len(case.ends_with) :] == case.ends_with
+
+
+def test_every_rule_has_a_case_and_states_its_identity():
+    rules = all_rules().values()
+    assert {rule.id for rule in rules if rule.stage != "recognize"} == {
+        c.rule for c in CASES.values()
+    }
+    assert all(rule.identity for rule in rules)
+
+
+def assert_builds(toolkit, result, folder):
+    target = Target.of(result.report.platform)
+    result.save(path := folder / "model.onnx")
+    build = toolkit.build(
+        path, target.platform, [feeds_for(result.model)], target.precision == "int8"
+    )
+    assert (build.outcome, build.log.errors) == ("built", [])
+    assert {layer.op for layer in build.log.cpu_layers} <= chips.cpu_layers(target.family)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_vendor_compiler_builds_the_rule(name, toolkit, tmp_path):
+    case = CASES[name]
+    assert_builds(toolkit, run(case.model(), case.platform, **case.options), tmp_path)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("seed", "op"), [(1, "Conv"), (2, "Conv"), (3, "ConvTranspose")])
+def test_vendor_compiler_builds_random_layers(seed, op, family, toolkit, tmp_path):
+    assert_builds(toolkit, run(window_model(seed, op), family), tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(28))
+def test_random_graph_fits_a_chip_with_a_full_cpu_or_says_why(seed):
+    model = graph_model(seed)
+    legalized(model, "rk3588")
+    report = run(model, list(FAMILIES)[seed % 7]).report
+    assert all(each.id == "op.unsupported" and each.advice for each in report.errors)
+
+
+def relu6_like(shift=3.0, top=6.0, divisor=6.0):
+    return lambda s, x: s.Div(s.Mul(x, s.Clip(s.Add(x, shift), 0.0, top)), divisor)
+
+
+NEAR_MISSES = {
+    "other shift": (relu6_like(shift=2.9), "HardSwish"),
+    "other top": (relu6_like(top=5.0), "HardSwish"),
+    "rounded divisor": (relu6_like(divisor=6.001), "HardSwish"),
+    "slope above one": (lambda s, x: s.Max(x, s.Mul(x, 1.5)), "LeakyRelu"),
+    "other threshold": (lambda s, x: s.Where(s.Greater(x, 0.1), x, s.Mul(x, 0.2)), "LeakyRelu"),
+}
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_near_miss_is_not_collapsed(name):
+    draw, activation = NEAR_MISSES[name]
+    assert activation not in ops(legalized(Case(None, draw).model(), "rk3588").model)
+
+
+def test_activation_that_does_not_rise_stays_after_max_pool():
+    model = Case(None, lambda s, x: s.HardSwish(s.MaxPool(x, kernel_shape=[2, 2]))).model()
+    assert ops(legalized(model, "rk3588").model) == ["Conv", "MaxPool", "HardSwish"]
+
+
+def test_activation_follows_the_sum_of_a_split_kernel():
+    model = Case(None, lambda s, x: s.Relu(s.conv(x, 16, 16, (9, 3), 16))).model()
+    assert ops(legalized(model).model)[-2:] == ["Add", "Relu"]
+
+
+def test_fused_groups_follow_the_chips_table():
+    model = Case(None, lambda s, x: s.Sigmoid(s.conv(s.Relu(x), 16, 16))).model()
+    assert [group.ops for group in run(model, "rv1103b").report.fused] == [["Conv", "Relu"]]
+    assert [g.ops for g in run(model, "rk3588").report.fused] == [
+        ["Conv", "Relu"],
+        ["Conv", "Sigmoid"],
+    ]
+
+
+def test_rule_applies_only_where_it_is_needed():
+    model = CASES["decompose-layer-norm"].model()
+    assert "LayerNormalization" in ops(legalized(model, "rk3588").model)
+    assert "LayerNormalization" not in ops(legalized(model, "rv1106").model)
+
+
+def test_optimizing_is_opt_in_and_lowers_the_estimate():
+    model = CASES["deconv-by-phases optimized"].model()
+    assert not run(model).report.rewrites
+    report = run(model, optimize=True).report
+    assert report.cost_after.cycles < report.cost_before.cycles / 4
+
+
+def test_branch_that_could_leak_nan_is_not_blended():
+    model = Case(None, lambda s, x: conditional(s, s.Abs(x), otherwise="Log")).model()
+    result = run(model, "rk3588")
+    assert "If" in ops(result.model)
+    assert any("Log could leak" in reason for reason in result.report.errors[0].declined)
+
+
+def test_loop_of_variable_length_stays_and_is_reported():
+    result = run(Case(None, lambda s, x: loop(s, x, s.input(dtype="int64"))).model())
+    assert [each.id for each in result.report.errors] == ["model.control_flow"]
+
+
+def test_long_recurrence_suggests_a_one_step_export():
+    report = run(Case(None, recurrent("GRU", 3), shape=(1, 16, 200)).model()).report
+    assert "export one step" in report.errors[0].declined[0]
+
+
+def test_zero_vector_stays_zero_under_lp_normalization():
+    model = sketch(lambda s: s.LpNormalization(s.Relu(s.input(1, 8, 4, 4)), axis=1))
+    result = run(model, data=[{"in0": np.zeros((1, 8, 4, 4), "f")}])
+    assert "decompose-lp-norm" in fired(result.report)
+    assert result.report.verification.max_error == 0
