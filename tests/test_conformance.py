@@ -1,0 +1,84 @@
+"""ONNX's own operator tests, with every input but the first made constant."""
+
+import functools
+import warnings
+
+import numpy as np
+import onnx
+from onnx.backend.test.case.node import collect_testcases
+
+from rknn_legalize import LegalizeError
+from rknn_legalize.load.opsets import _CONVERTERS, _MOVED
+from rknn_legalize.rules import all_rules
+from rknn_legalize.schema import schema_of
+from tests.harness import run
+from tests.sketch import evaluate
+
+EXPANDED = {"RotaryEmbedding", "AffineGrid"}
+OPS = {op for rule in all_rules().values() for op in rule.ops}.union(_CONVERTERS, _MOVED, EXPANDED)
+NO_CASES = {"Upsample", "Scatter", "SequenceAt", "RMSNorm", "MishFormula", "GlobalLpPool"}
+
+
+@functools.cache
+def cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [case for case in collect_testcases(None) if len(case.model.graph.node) == 1]
+
+
+def is_plain(arrays):
+    return all(
+        isinstance(a, np.ndarray | np.generic) and a.dtype.kind in "fiub" and a.dtype.isbuiltin == 1
+        for a in arrays
+    )
+
+
+def frozen(case):
+    (inputs, _), model = case.data_sets[0], onnx.ModelProto()
+    model.CopyFrom(case.model)
+    for value, array in zip(model.graph.input[1:], inputs[1:], strict=True):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), value.name))
+    del model.graph.input[1:]
+    return model, {model.graph.input[0].name: np.asarray(inputs[0])}
+
+
+def agrees(got, want, case):
+    loose = 2**-9 if any(array.dtype == np.float16 for array in want) else 1e-5
+    return all(
+        one.shape == other.shape
+        and np.allclose(
+            one,
+            other,
+            case.rtol,
+            loose * np.abs(other[np.isfinite(other)].astype(float)).max(initial=1),
+            True,
+        )
+        for one, other in zip(got, map(np.asarray, want), strict=True)
+    )
+
+
+def test_no_written_model_differs_from_the_expected_outputs():
+    written, refused, wrong = set(), set(), []
+    for case in cases():
+        op, (inputs, outputs) = case.model.graph.node[0].op_type, case.data_sets[0]
+        if (
+            op not in OPS
+            or not inputs
+            or not is_plain([*inputs, *outputs])
+            or "training" in case.name
+        ):
+            continue
+        model, feeds = frozen(case)
+        try:
+            result = run(model, data=[feeds])
+        except LegalizeError as error:
+            assert "fault of rknn-legalize" not in str(error), case.name
+            refused.add(case.name)
+            continue
+        written.add(op)
+        if not agrees(evaluate(result.model, feeds), outputs, case):
+            wrong.append(case.name)
+    print(sorted(refused))
+    assert not wrong
+    known = {op for op in OPS - NO_CASES if schema_of(op, onnx.defs.onnx_opset_version())}
+    assert len(known - written) <= 6, known - written

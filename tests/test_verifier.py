@@ -1,0 +1,176 @@
+"""Deliberately broken rules, which the verifier must catch, and models that are hard to verify."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from rknn_legalize import UsageError, VerificationError
+from rknn_legalize.passes.layer import Layer
+from rknn_legalize.rules import all_rules
+from tests.cases import conditional
+from tests.harness import fired, legalized, ops, run
+from tests.sketch import Sketch, sketch
+
+
+@pytest.fixture
+def sabotage(monkeypatch):
+    def replace(name, rewrite):
+        rule = all_rules()[name]
+        monkeypatch.setitem(all_rules(), name, dataclasses.replace(rule, rewrite=rewrite))
+        return rule.rewrite
+
+    return replace
+
+
+@pytest.fixture
+def dropped_tap(sabotage):
+    def rewrite(node, target, b):
+        weight = node.inputs[1].data.copy()
+        weight[..., -1, -1] = 0
+        return split(b.copy(node, node.x, weight)[0].producer, target, b)
+
+    split = sabotage("split-kernel", rewrite)
+
+
+def large_kernel(s):
+    return s.conv(s.input(1, 8, 20, 20), 8, 8, (11, 11), 8)
+
+
+def test_dropped_tap_is_caught_and_its_rule_named(dropped_tap):
+    with pytest.raises(VerificationError, match='first at "conv0.0" .rewritten by split-kernel'):
+        run(sketch(large_kernel))
+
+
+def test_error_that_the_outputs_hide_is_caught(dropped_tap):
+    with pytest.raises(VerificationError, match="split-kernel"):
+        run(sketch(lambda s: s.Sigmoid(s.Add(s.Abs(large_kernel(s)), 50.0))))
+
+
+def test_error_in_the_branch_not_taken_is_caught(dropped_tap):
+    model = sketch(lambda s: conditional(s, s.Neg(s.Abs(s.input(1, 16, 12, 12)))))
+    with pytest.raises(VerificationError, match="differs"):
+        run(model, "rk3588")
+
+
+def test_zero_in_place_of_minus_infinity_is_caught(sabotage):
+    def rewrite(node, target, b):
+        x = b.pad(node.x, [(4, 4), (4, 4)])
+        return b.MaxPool(b.MaxPool(x, kernel_shape=[5, 5]), kernel_shape=[5, 5])
+
+    sabotage("cascade-max-pool", rewrite)
+    model = sketch(lambda s: s.MaxPool(s.input(1, 8, 20, 20), kernel_shape=[9, 9], pads=[4] * 4))
+    with pytest.raises(VerificationError, match="cascade-max-pool"):
+        run(model, ignore=["max-of-shifts"])
+
+
+def test_nan_is_no_match(sabotage):
+    def rewrite(node, target, b):
+        layer = Layer.of(node, b).taps((0, 1), (0, 1))
+        return layer.but(weight=layer.weight * np.nan).finish(b)
+
+    sabotage("split-kernel", rewrite)
+    with pytest.raises(VerificationError, match="differs"):
+        run(sketch(large_kernel))
+
+
+def test_tolerance_is_the_threshold():
+    error = run(sketch(large_kernel)).report.verification.max_error
+    assert 0 < error < 1e-5
+    with pytest.raises(VerificationError):
+        run(sketch(large_kernel), tolerance=error / 2)
+
+
+def test_step_after_a_rewrite_is_compared_at_its_input():
+    model = sketch(lambda s: s.Floor(s.Mul(s.Tanh(large_kernel(s)), 1e6)))
+    report = run(model, "rk3588").report
+    assert any("tipped a step" in note for note in report.verification.notes)
+
+
+def test_folding_is_left_out_where_rounding_alone_would_show():
+    def draw(s):
+        logits = s.Add(s.Mul(s.conv(s.input(1, 8, 40, 40), 8, 8, (3, 3)), 0.7), -13.0)
+        return s.Sigmoid(logits)
+
+    result = run(sketch(draw))
+    assert ops(result.model) == ["Conv", "Mul", "Add", "Sigmoid"]
+    assert any("Nothing was folded" in note for note in result.report.notes)
+
+
+ROOT = sketch(lambda s: s.Sqrt(s.input(1, 8, 4, 4)))
+POSITIVE = np.full((1, 8, 4, 4), 2.0)
+
+
+def test_nan_on_random_inputs_asks_for_data():
+    with pytest.raises(VerificationError, match="NaN.*--data"):
+        run(ROOT)
+
+
+def test_index_error_on_random_inputs_asks_for_data():
+    model = sketch(
+        lambda s: s.Gather(s.noise(4, 8), s.Add(s.input(6, dtype="int64"), 3)), typed=False
+    )
+    with pytest.raises(VerificationError, match="--data"):
+        run(model)
+
+
+def test_data_from_a_file_or_a_folder(tmp_path):
+    np.savez(tmp_path / "named.npz", in0=POSITIVE)
+    np.savez(tmp_path / "unnamed.npz", POSITIVE * 2)
+    assert run(ROOT, data=tmp_path / "named.npz").report.verification.samples == 1
+    assert run(ROOT, data=tmp_path).report.verification.samples == 2
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"x": POSITIVE}, 'lacks the input "in0"; it has x'),
+        ({"in0": POSITIVE, "y": POSITIVE}, '"y", which is not an input'),
+        ({"in0": POSITIVE[0]}, r"\[8, 4, 4\], and the model takes float32 \[1, 8, 4, 4\]"),
+    ],
+)
+def test_data_that_does_not_match_is_named(arrays, message, tmp_path):
+    np.savez(tmp_path / "data.npz", **arrays)
+    with pytest.raises(UsageError, match=message):
+        run(ROOT, data=tmp_path / "data.npz")
+
+
+def with_custom_operator(declared):
+    s = Sketch()
+    middle = s.node("Mystery", large_kernel(s), domain="com.example", gain=2.5)
+    y = s.conv(middle, 8, 8, (9, 9), 8)
+    if declared:
+        s.graph.value_info.append(helper.make_tensor_value_info(middle, 1, [1, 8, 10, 10]))
+    model = s.model(y, typed=False)
+    model.graph.output[0].type.CopyFrom(helper.make_tensor_type_proto(1, [1, 8, 2, 2]))
+    return model
+
+
+@pytest.mark.parametrize(("declared", "splits"), [(True, 2), (False, 1)])
+def test_regions_around_a_custom_operator_are_verified(declared, splits):
+    original = with_custom_operator(declared)
+    model, report = run(original)
+    assert [each.rule for each in report.rewrites] == ["split-kernel"] * splits
+    assert len(report.verification.tensors) == splits
+    assert 'Mystery "mystery1"' in report.verification.notes[0]
+    assert report.findings[0].severity == "unchecked"
+    assert original.graph.node[1] in model.graph.node
+
+
+def test_broken_rule_beside_a_custom_operator_is_caught(dropped_tap):
+    with pytest.raises(VerificationError, match="split-kernel"):
+        run(with_custom_operator(declared=False))
+
+
+def test_float16_overflow_is_warned_of():
+    model = sketch(lambda s: s.Tanh(s.Mul(s.Abs(s.input(1, 8, 4, 4)), 1e5)))
+    assert "65504" in run(model, "rk3588", precision="fp16").report.warnings[0]
+    assert not run(model, "rk3588").report.warnings
+
+
+def test_argument_is_not_changed():
+    model = sketch(large_kernel)
+    before = model.SerializeToString()
+    assert fired(legalized(model).report) == {"split-kernel"}
+    assert model.SerializeToString() == before
