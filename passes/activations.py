@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
+from rknn_legalize.builder import Builder, require
 from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import require
 from rknn_legalize.passes.patterns import (
     Affine,
     affine,

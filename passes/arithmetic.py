@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
+from rknn_legalize.builder import Builder, require
 from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import as_map, over_channels, pointwise, require
+from rknn_legalize.passes.blocks import apply_matrix, as_map
 from rknn_legalize.passes.patterns import linear_step
 from rknn_legalize.rules import rule
 from rknn_legalize.schema import reduced_axes
@@ -122,14 +122,24 @@ def mean_as_global_pool(node: Node, target: Target, b: Builder) -> Tensor | None
     return b.reshape(y, *node.y.shape)
 
 
-@rule("ReduceMean", "ReduceSum")
+@rule("ReduceMean", "ReduceSum", repairs="op transpose.size")
 def sum_as_layers(node: Node, target: Target, b: Builder) -> Tensor:
-    """A sum or a mean over an axis is a 1x1 Conv of equal weights."""
-    axes, y = _axes(node), node.x
-    for axis in (axis for axis in axes if y.shape[axis] > 1):
-        row = np.full((1, y.shape[axis]), 1 / y.shape[axis] if node.op == "ReduceMean" else 1)
-        y = over_channels(b, y, axis, lambda image, row=row: pointwise(b, image, row))  # type: ignore[misc]
+    """A mean over height or width is an AveragePool; over another axis, a 1x1 Conv."""
+    y = node.x
+    for axis in (axis for axis in _axes(node) if y.shape[axis] > 1):
+        size = y.shape[axis]
+        if y.rank == 4 and axis > 1:
+            y = b.AveragePool(y, kernel_shape=[size, 1] if axis == 2 else [1, size])
+        else:
+            y = apply_matrix(b, y, axis, np.full((1, size), 1 / size))
+    y = y if node.op == "ReduceMean" else b.Mul(y, float(node.x.size // y.size))
     return b.reshape(y, *node.y.shape)
+
+
+@rule("MatMul", repairs="transpose.size")
+def matmul_as_conv(node: Node, target: Target, b: Builder) -> Tensor:
+    """x W = a 1x1 Conv along the last axis of x"""
+    return apply_matrix(b, node.x, -1, node.inputs[1].data.T)
 
 
 @rule("ReduceSumSquare", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMin")

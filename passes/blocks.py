@@ -5,16 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rknn_legalize.builder import Builder, Declined
-from rknn_legalize.graph import Tensor
+from rknn_legalize.builder import Builder, require
+from rknn_legalize.graph import FLOAT, Tensor
 
 MAX_WEIGHTS = 1 << 25  # elements of a constant that a rule invents
 SHUFFLES = ("transposes", "slices")  # the two ways to move values between space and channels
-
-
-def require(condition: object, reason: str) -> None:
-    if not condition:
-        raise Declined(reason)
 
 
 def affordable(*shape: int) -> None:
@@ -23,7 +18,7 @@ def affordable(*shape: int) -> None:
 
 def as_map(b: Builder, x: Tensor) -> Tensor:
     """[N, C, H, W], with a signal as a map of height 1."""
-    require(x.dtype.kind == "f", "the tensor is not of floats")
+    require(x.dtype == FLOAT, "the tensor is not float32")
     if x.rank == 4:
         return x
     n, c = (*x.shape, 1, 1)[:2]
@@ -42,7 +37,7 @@ def barrier(b: Builder, x: Tensor, firm: bool = False) -> Tensor:
 
 def over_channels(b: Builder, x: Tensor, axis: int, apply: Callable[[Tensor], Tensor]) -> Tensor:
     """Runs `apply` on a map whose channels are this axis of `x`. It may change their number."""
-    require(x.dtype.kind == "f", "the tensor is not of floats")
+    require(x.dtype == FLOAT, "the tensor is not float32")
     axis %= x.rank
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     if x.rank == 4 and axis:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
+from rknn_legalize.builder import Builder, require
 from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import SHUFFLES, affordable, channels_to_space, require
+from rknn_legalize.passes.blocks import SHUFFLES, affordable, channels_to_space
 from rknn_legalize.passes.layer import Layer
 from rknn_legalize.passes.quantization import requantized, selection_like
 from rknn_legalize.rules import rule
@@ -45,7 +45,7 @@ def split_groups(node: Node, target: Target, b: Builder) -> Tensor:
 def insert_zeros(node: Node, target: Target, b: Builder) -> Tensor:
     """deconv(x, w, stride s) = conv(x with s - 1 zeros between its values, flipped w)"""
     layer = Layer.of(node, b)
-    x, strides = layer.x, [axis.stride for axis in layer.axes]
+    x, strides = layer.x, [axis.stride if axis.size > 1 else 1 for axis in layer.axes]
     while max(strides) > 1:
         step = [min(s & -s, 8) if s % 2 == 0 else s for s in strides]
         if layer.window.taps == 1 or max(step) > 8:

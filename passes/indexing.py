@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
+from rknn_legalize.builder import Builder, require
 from rknn_legalize.graph import Node, Tensor
 from rknn_legalize.passes.blocks import (
     SHUFFLES,
@@ -11,7 +11,6 @@ from rknn_legalize.passes.blocks import (
     as_map,
     channels_to_space,
     largest_divisor,
-    require,
     space_to_channels,
     subsample,
     take,

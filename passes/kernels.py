@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
+from rknn_legalize.builder import Builder, require
 from rknn_legalize.fit.windows import geometry_violations, limit_prefix
 from rknn_legalize.graph import Node, Tensor
 from rknn_legalize.passes.blocks import (
@@ -14,7 +14,6 @@ from rknn_legalize.passes.blocks import (
     even_parts,
     largest_divisor,
     pointwise,
-    require,
 )
 from rknn_legalize.passes.layer import Layer
 from rknn_legalize.passes.quantization import requantized
@@ -30,11 +29,15 @@ PADS = "conv.pad depthwise.pad"
 @rule(*WINDOW_OPS, repairs="window.padding", quantized=True)
 def write_out_pads(node: Node, target: Target, b: Builder) -> list[Tensor] | None:
     """auto_pad and output_shape are the pads that they imply."""
-    if node.attrs["auto_pad"] == "NOTSET" and "output_shape" not in node.attrs:
-        return None
     implied = ("auto_pad", "output_shape", "output_padding")
     attrs = {key: value for key, value in node.attrs.items() if key not in implied}
     attrs |= window_attributes(window_of(node).axes)
+    if (
+        attrs.items() <= node.attrs.items()
+        and node.attrs["auto_pad"] == "NOTSET"
+        and "output_shape" not in node.attrs
+    ):
+        return None
     return b.add(node.op, node.inputs, attrs, len(node.outputs))
 
 

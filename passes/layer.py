@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
+from rknn_legalize.builder import Builder, require
 from rknn_legalize.fit.quantized import is_constant
 from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import as_map, require
+from rknn_legalize.passes.blocks import as_map
 from rknn_legalize.passes.quantization import dequantized, quantized_like, requantized
 from rknn_legalize.window import Axis, Window, window_attributes, window_of
 
@@ -64,7 +64,9 @@ class Layer:
         return self.but(x=x, axes=tuple(replace(a, size=size, **changes) for a, size in pairs))
 
     def emit(self, b: Builder) -> Tensor:
-        weight = quantized_like(b, np.ascontiguousarray(self.weight), self.node.inputs[1])
+        weight = quantized_like(
+            b, np.ascontiguousarray(self.weight), int(self.axes[0].transposed), self.node
+        )
         if self.axes[0].transposed:
             attrs = window_attributes(self.axes)
             return b.ConvTranspose(self.x, weight, self.bias, group=self.group, **attrs)

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
+from rknn_legalize.builder import Builder, require
 from rknn_legalize.fit.transposes import merged, transpose_fits
 from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import barrier, require
+from rknn_legalize.passes.blocks import barrier
 from rknn_legalize.rules import rule
 from rknn_legalize.schema import RESHAPES, permutation_of, slices_of
 from rknn_legalize.targets import Target
@@ -104,3 +104,9 @@ def keep_pieces_apart(node: Node, target: Target, b: Builder) -> Tensor:
 def shield_reshape(node: Node, target: Target, b: Builder) -> Tensor:
     """Reshape(x) = 1 Reshape(x), so that the toolkit does not try to split the Conv before it"""
     return barrier(b, b.copy(node)[0])
+
+
+@rule("Relu", "Conv", repairs="optimizer.pattern")
+def isolate_layer(node: Node, target: Target, b: Builder) -> list[Tensor]:
+    """f(x) = f(1 x), so that the toolkit does not merge f with what comes before it"""
+    return b.copy(node, barrier(b, node.x))

@@ -4,14 +4,13 @@ import math
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
+from rknn_legalize.builder import Builder, require
 from rknn_legalize.graph import Node, Tensor
 from rknn_legalize.passes.blocks import (
     as_map,
     largest_divisor,
     over_channels,
     pointwise,
-    require,
 )
 from rknn_legalize.passes.patterns import affine, linear_step, squared
 from rknn_legalize.rules import rule
@@ -107,7 +106,7 @@ def _standardized_channels(
 
 
 def _standardized_planes(b: Builder, x: Tensor, epsilon: float) -> Tensor:
-    c = b.Add(x, b.Mul(b.GlobalAveragePool(x), -1.0))
+    c = b.Sub(x, b.GlobalAveragePool(x))
     return _standardized(b, c, b.GlobalAveragePool(b.Mul(c, c)), epsilon)
 
 

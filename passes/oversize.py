@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
+from rknn_legalize.builder import Builder, require
 from rknn_legalize.fit.sizes import ELEMENTWISE, LAYERS
 from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import barrier, even_parts, largest_divisor, require
+from rknn_legalize.passes.blocks import barrier, even_parts, largest_divisor
 from rknn_legalize.rules import rule
 from rknn_legalize.schema import pads_of, slices_of
 from rknn_legalize.targets import Target

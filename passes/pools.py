@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
+from rknn_legalize.builder import Builder, require
 from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import as_map, largest_divisor, require, subsample, take
+from rknn_legalize.passes.blocks import as_map, largest_divisor, subsample, take
 from rknn_legalize.passes.layer import planar_axes
 from rknn_legalize.rules import rule
 from rknn_legalize.targets import Target

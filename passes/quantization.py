@@ -7,20 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
+from rknn_legalize.builder import Builder, require
 from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import require
 
 
-def _parameters(node: Node, rank: int) -> tuple[np.ndarray, np.ndarray]:
+def _parameters(node: Node, rank: int, axis: int) -> tuple[np.ndarray, np.ndarray]:
     scale, zero = node.inputs[1].data, node.data(2)
     shape = [1] * rank
-    shape[node.attrs["axis"] if scale.size > 1 else 0] = -1
+    shape[axis if scale.size > 1 else 0] = -1
     return scale.reshape(shape), (np.zeros(1) if zero is None else zero).reshape(shape)
 
 
-def _levels(values: np.ndarray, node: Node, dtype: np.dtype) -> np.ndarray:
-    scale, zero = _parameters(node, values.ndim)
+def _levels(values: np.ndarray, node: Node, dtype: np.dtype, axis: int) -> np.ndarray:
+    scale, zero = _parameters(node, values.ndim, axis)
     return np.clip(np.rint(values / scale) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
@@ -30,21 +29,24 @@ def dequantized(tensor: Tensor) -> np.ndarray:
     node = tensor.producer
     assert node
     if node.op == "QuantizeLinear":
-        return _levels(dequantized(node.x), node, tensor.dtype)
-    scale, zero = _parameters(node, tensor.rank)
+        return _levels(dequantized(node.x), node, tensor.dtype, node.attrs["axis"])
+    scale, zero = _parameters(node, tensor.rank, node.attrs["axis"])
     return ((dequantized(node.x).astype("f") - zero) * scale).astype(tensor.dtype)
 
 
-def quantized_like(b: Builder, weight: np.ndarray, original: Tensor) -> Any:
-    """`weight` holds only zeros and the original's values, each in its own output channel."""
-    if not (node := original.made_by("DequantizeLinear")):
+def quantized_like(b: Builder, weight: np.ndarray, axis: int, layer: Node) -> Any:
+    """`weight` holds only zeros and the layer's values, each in its own filter along `axis`."""
+    if not (node := layer.inputs[1].made_by("DequantizeLinear")):
         return weight
-    count, axis = node.inputs[1].size, node.attrs["axis"] % original.rank
+    per_filter = node.attrs["axis"] % node.x.rank == (layer.op == "ConvTranspose")
+    count = node.inputs[1].size
     require(
-        count == 1 or (axis < 2 and weight.shape[axis] == count), "its scales would not carry over"
+        count == 1 or (per_filter and weight.shape[axis] == count),
+        "its scales would not carry over",
     )
-    levels = _levels(weight, node, node.x.dtype).astype(node.x.dtype)
-    return b.copy(node, levels, axis=axis)[0]
+    return b.copy(node, _levels(weight, node, node.x.dtype, axis).astype(node.x.dtype), axis=axis)[
+        0
+    ]
 
 
 def selection_like(b: Builder, ones_and_zeros: np.ndarray, original: Tensor) -> Any:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
+from rknn_legalize.builder import Builder, require
 from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import barrier, pointwise, require
+from rknn_legalize.passes.blocks import barrier, pointwise
 from rknn_legalize.rules import rule
 from rknn_legalize.targets import Target
 
@@ -97,7 +97,8 @@ def _run(b: Builder, node: Node, x: Tensor, direction: int) -> tuple[list[Tensor
         if not (state := node.input(index)) or state.scalar == 0:
             return None
         own = b.slice(state, node.attrs["layout"], direction, direction + 1)
-        return b.transpose(b.reshape(own, 1, 1, batch, hidden), 0, 3, 2, 1)
+        own = b.transpose(b.reshape(own, 1, 1, batch, hidden), 0, 3, 2, 1)
+        return barrier(b, own, firm=True) if steps > 1 else own
 
     h, c, outputs = initial(5), initial(6), {}
     backward = direction or node.attrs["direction"] == "reverse"
@@ -117,6 +118,8 @@ def unroll_recurrence(node: Node, target: Target, b: Builder) -> list[Tensor]:
     batch_first, directions = node.attrs["layout"], node.inputs[1].shape[0]
     x = b.transpose(b.reshape(node.x, 1, *node.x.shape), 0, 3, *((1, 2) if batch_first else (2, 1)))
     batch, steps = x.shape[2:]
+    # Barriers here and below: the toolkit hangs trying to move a Transpose through every step.
+    x = barrier(b, x, firm=True) if steps > 1 else x
     require(
         not (lengths := node.input(4)) or lengths.scalar == steps, "its sequences differ in length"
     )
@@ -128,8 +131,7 @@ def unroll_recurrence(node: Node, target: Target, b: Builder) -> list[Tensor]:
     sequences, *states = zip(*(_run(b, node, x, i) for i in range(directions)), strict=True)
 
     def arranged(parts: list[Tensor], like: Tensor) -> Tensor:
-        # Without the barrier the toolkit tries to move the Transpose through every step, and hangs.
-        y = b.reshape(barrier(b, b.concat(parts, 1)), directions, -1, *parts[0].shape[2:])
+                y = b.reshape(barrier(b, b.concat(parts, 1)), directions, -1, *parts[0].shape[2:])
         return b.reshape(
             b.transpose(y, *((2, 3, 0, 1) if batch_first else (3, 0, 2, 1))), *like.shape
         )

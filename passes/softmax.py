@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
+from rknn_legalize.builder import Builder, require
 from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import barrier, even_parts, over_channels, pointwise, require
+from rknn_legalize.passes.blocks import barrier, even_parts, over_channels, pointwise
 from rknn_legalize.rules import rule
 from rknn_legalize.targets import Target
 

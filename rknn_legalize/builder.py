@@ -21,6 +21,11 @@ class Declined(Exception):
     """A rule cannot rewrite this node. The message says why."""
 
 
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Declined(reason)
+
+
 class Builder:
     """`b.Relu(x)` adds a node. Arrays, lists and numbers become constants; None is left out."""
 

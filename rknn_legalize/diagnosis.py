@@ -59,7 +59,7 @@ def as_written(
         findings.append(finding(Violation("model.static", "its shape is symbolic"), "input", name))
     for name in filter(None, decided):
         violation = Violation("model.control_flow", "the toolkit has no control flow")
-        findings.append(finding(violation, "If", name))
+        findings.append(finding(violation, "control flow", name))
     nodes = source.model.graph.node
     padded = {name for n in nodes if n.op_type in ("Conv", "AveragePool") for name in n.input[:1]}
     for node in nodes:

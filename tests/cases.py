@@ -264,6 +264,13 @@ case(
     ends_with=["GlobalAveragePool"],
 )
 case("sum-as-layers", op("ReduceSum", [1, 3]), platform="rv1106")
+case(
+    "matmul-as-conv",
+    lambda s, x: s.MatMul(x, s.noise(20, 5)),
+    shape=(1, 16, 40, 20),
+    platform="rv1106",
+)
+case("isolate-layer", lambda s, x: s.Relu(s.Add(x, s.noise(20))))
 for name in ("Min", "L1", "SumSquare"):
     case(f"reduce-by-definition {name}", op(f"Reduce{name}", [3], keepdims=0))
 case("reduce-by-definition LogSumExp", op("ReduceLogSumExp", [1]), platform="rk3588")
@@ -369,8 +376,7 @@ def scan(s, x):
 
 
 case("blend-branches", conditional, platform="rk3588")
-case("unroll-loop", loop)
-case("unroll-scan", scan, shape=(1, 16, 3, 20))
+CASES["loop"], CASES["scan"] = Case(None, loop), Case(None, scan, (1, 16, 3, 20))
 
 case(
     "merge-reshapes",

@@ -194,9 +194,7 @@ def running_in(folder):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_interruption_leaves_no_file_and_no_process(how, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("scratch")
-    onnx.save(
-        sketch(lambda s: s.MatMul(x := s.input(1, 40, 2000, 2000), x), typed=False), "in.onnx"
-    )
+    onnx.save(sketch(lambda s: s.MatMul(x := s.input(1, 4, 2000, 2000), x), typed=False), "in.onnx")
     environment = os.environ | {"TMPDIR": str(scratch)}
     process = subprocess.Popen([*COMMAND, "in.onnx", *OUT], env=environment, stderr=subprocess.PIPE)
     wait_for(lambda: list(scratch.glob("*/reference.onnx")))

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import onnx
+import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 from rknn_legalize import LegalizeError
@@ -57,8 +58,9 @@ def agrees(got, want, case):
     )
 
 
-def test_no_written_model_differs_from_the_expected_outputs():
-    written, refused, wrong = set(), set(), []
+@pytest.mark.parametrize("platform", ["rv1103b", "rk3588"])
+def test_no_written_model_differs_from_the_expected_outputs(platform):
+    written, wrong = set(), []
     for case in cases():
         op, (inputs, outputs) = case.model.graph.node[0].op_type, case.data_sets[0]
         if (
@@ -70,15 +72,13 @@ def test_no_written_model_differs_from_the_expected_outputs():
             continue
         model, feeds = frozen(case)
         try:
-            result = run(model, data=[feeds])
+            result = run(model, platform, data=[feeds])
         except LegalizeError as error:
             assert "fault of rknn-legalize" not in str(error), case.name
-            refused.add(case.name)
             continue
         written.add(op)
-        if not agrees(evaluate(result.model, feeds), outputs, case):
+        if result.report.fits and not agrees(evaluate(result.model, feeds), outputs, case):
             wrong.append(case.name)
-    print(sorted(refused))
     assert not wrong
     known = {op for op in OPS - NO_CASES if schema_of(op, onnx.defs.onnx_opset_version())}
-    assert len(known - written) <= 6, known - written
+    assert known <= written

@@ -245,7 +245,7 @@ def test_quantized_layer_is_rewritten_and_stays_quantized(model, rule):
 
 
 def test_quantized_large_kernel_is_reported():
-    (finding,) = run(quantized("Conv", (33, 1))).report.errors
+    (finding,) = run(quantized("Conv", (33, 1)), ignore=["stack-taps"]).report.errors
     assert any("before quantizing" in reason for reason in finding.declined)
 
 

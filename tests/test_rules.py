@@ -20,7 +20,7 @@ def test_rule(name):
 def test_every_rule_has_a_case_and_states_its_identity():
     rules = all_rules().values()
     assert {rule.id for rule in rules if rule.stage != "recognize"} == {
-        c.rule for c in CASES.values()
+        c.rule for c in CASES.values() if c.rule
     }
     assert all(rule.identity for rule in rules)
 

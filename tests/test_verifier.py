@@ -83,7 +83,7 @@ def test_tolerance_is_the_threshold():
 
 
 def test_step_after_a_rewrite_is_compared_at_its_input():
-    model = sketch(lambda s: s.Floor(s.Mul(s.Tanh(large_kernel(s)), 1e6)))
+    model = sketch(lambda s: s.Cast(s.Mul(s.Tanh(large_kernel(s)), 1e6), to=7))
     report = run(model, "rk3588").report
     assert any("tipped a step" in note for note in report.verification.notes)
 

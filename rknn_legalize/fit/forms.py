@@ -15,12 +15,16 @@ _DIFFERENT_ON_INTEGERS = frozenset("Add Sub Mul Div Max Min Neg Abs Clip Where P
 
 def _spread(tensor: Tensor, result: Tensor) -> str:
     """How an operand is broadcast."""
-    shape = (1,) * (result.rank - tensor.rank) + tensor.shape
-    if tensor.size == result.size:
-        return "full"
     if tensor.size == 1:
         return "scalar"
-    return "per channel" if result.rank == 4 and tensor.size == shape[1] else "broadcast"
+    if is_per_channel(tensor, result):
+        return "per channel"
+    return "full" if tensor.size == result.size else "broadcast"
+
+
+def is_per_channel(tensor: Tensor, result: Tensor) -> bool:
+    shape = (1,) * (result.rank - tensor.rank) + tensor.shape
+    return result.rank > 1 and tensor.size == shape[1]
 
 
 def _binary(node: Node) -> str:
@@ -118,9 +122,10 @@ def _cast(node: Node) -> str:
 
 
 def _tile(node: Node) -> str:
+    x, y = node.x.shape, node.y.shape
     return (
-        "of channels"
-        if node.x.rank == 4 and node.y.size // node.x.size == node.y.shape[1] // node.x.shape[1]
+        "of aligned channels"
+        if len(x) == 4 and x[1] % 16 == 0 and x[::2] + x[3:] == y[::2] + y[3:]
         else ""
     )
 

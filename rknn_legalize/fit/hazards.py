@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rknn_legalize.fit.forms import is_per_channel
 from rknn_legalize.fit.violation import Violation
-from rknn_legalize.graph import Node
-from rknn_legalize.targets import Target
+from rknn_legalize.graph import FLOAT, Node, Tensor
+from rknn_legalize.schema import RESHAPES
+from rknn_legalize.targets import Target, chips
 
 _READABLE_INTEGERS = (np.dtype("int32"), np.dtype("int64"))
 
@@ -28,6 +30,10 @@ def hazard_violations(node: Node, target: Target) -> Iterator[Violation]:
             yield Violation("optimizer.pattern", "the toolkit fails on a transposed Softmax")
     if node.kind == "Concat" and _reorders(node) and target.placement("Gather") != "npu":
         yield Violation("optimizer.gather", "the toolkit turns it into a Gather on the CPU")
+    if node.kind == "Relu" and target.family in chips.RELU_DRAGS_TO_CPU and _irregular(node.x):
+        yield Violation("optimizer.pattern", "fused with the layer before it, it runs on the CPU")
+    if node.kind == "Conv" and _reads_reshaped_vector(node):
+        yield Violation("optimizer.pattern", "the toolkit hangs on a Conv of one reshaped position")
     if node.kind == "LSTM" and not node.input(3) and target.placement("LSTM") == "npu":
         yield Violation("model.spelling", "the compiler crashes on an LSTM without a bias")
     if node.kind in ("Max", "Min", "Mul"):
@@ -50,7 +56,7 @@ def _reorders(concat: Node) -> bool:
     """Whether it joins pieces of one tensor along the axis on which they were cut."""
     cuts = [tensor.made_by("Slice", "Split") for tensor in concat.inputs]
     axis, y = concat.attrs["axis"] % concat.y.rank, concat.y
-    if not cuts[0] or not all(cut and cut.x is cuts[0].x for cut in cuts) or y.dtype.kind != "f":
+    if not cuts[0] or not all(cut and cut.x is cuts[0].x for cut in cuts) or y.dtype != FLOAT:
         return False
     whole = cuts[0].x.shape
     return (
@@ -58,3 +64,23 @@ def _reorders(concat: Node) -> bool:
         and y.shape[axis] <= whole[axis]
         and y.size // y.shape[axis] * whole[axis] == cuts[0].x.size
     )
+
+
+def _irregular(x: Tensor) -> bool:
+    """Whether it comes from arithmetic with an operand that is neither its like nor per channel."""
+    node = x.only_from("Add", "Sub", "Mul", "Div")
+    operands = [t for t in node.inputs if t.data is not None or t.shape != x.shape] if node else []
+    return not all(t.size == 1 or is_per_channel(t, x) for t in operands)
+
+
+def _reads_reshaped_vector(conv: Node) -> bool:
+    x = conv.x
+    if conv.attrs["group"] > 1 or x.shape[1] == 1 or math.prod(x.shape[2:]) > 1:
+        return False
+    if reshape := x.made_by(*RESHAPES):
+        return (
+            reshape.x.rank > 2
+            and reshape.x.shape[-1] == 1
+            and reshape.x.shape != (*x.shape[:2], 1, 1)
+        )
+    return x.rank == 3 and not x.producer

@@ -1,11 +1,12 @@
 """The limits on the sizes of tensors."""
 
+import math
 from collections.abc import Iterator
 
 from rknn_legalize.fit.transposes import transpose_fits
 from rknn_legalize.fit.violation import Violation, at_most
 from rknn_legalize.graph import Node
-from rknn_legalize.schema import BINARY, UNARY, permutation_of
+from rknn_legalize.schema import BINARY, UNARY, permutation_of, reduced_axes
 from rknn_legalize.targets import Target
 from rknn_legalize.window import CONVOLUTIONS
 
@@ -23,9 +24,18 @@ def size_violations(node: Node, target: Target) -> Iterator[Violation]:
     elif node.kind == "Softmax" and target.placement("Softmax over channels") == "npu":
         classes = node.x.shape[node.attrs["axis"]]
         batch = node.x.shape[0] if node.x.rank > 2 and node.attrs["axis"] % node.x.rank else 1
+        if classes == 1 == math.prod(node.x.shape[2:]):
+            yield Violation("softmax.single", "it is over a single value")
         yield from at_most(target, "softmax.classes", "its length", classes)
         yield from at_most(
             target, "softmax.positions", "its count", node.x.size // max(classes * batch, 1)
+        )
+    elif _transposed_by_the_toolkit(node) and not transpose_fits(
+        node.x.shape, (0, 3, 2, 1), target
+    ):
+        yield Violation(
+            "transpose.size",
+            f"the toolkit would transpose {list(node.x.shape)}, which is too large",
         )
     elif node.kind in ("MatMul", "Gemm") and node.y.rank:
         depth = node.x.shape[0 if node.attrs.get("transA") else -1]
@@ -51,3 +61,11 @@ def _layer_violations(node: Node, target: Target) -> Iterator[Violation]:
         yield from at_most(target, "tensor.channels", "the number of channels", channels)
     if node.kind in ELEMENTWISE:
         yield from at_most(target, "tensor.batch", "batch", batch)
+
+
+def _transposed_by_the_toolkit(node: Node) -> bool:
+    """Whether it becomes a 1x1 Conv along the width of a map."""
+    if node.kind in ("ReduceSum", "ReduceMean"):
+        return node.x.rank == 4 and reduced_axes(node) == [3]
+    matrix = node.kind == "MatMul" and node.data(1) is not None and node.inputs[1].rank == 2
+    return matrix and node.x.rank == 4 and bool(node.x.made_by("Conv", *POOLS))

@@ -21,17 +21,22 @@ def window_violations(node: Node, target: Target) -> Iterator[Violation]:
     window = window_of(node)
     if node.op in CONVOLUTIONS and not all(map(is_constant, node.inputs[1:])):
         yield Violation("conv.weights", "the weights or the bias are not constant")
-    implicit = node.attrs["auto_pad"] != "NOTSET" or "output_shape" in node.attrs
-    if implicit and (node.op != "Conv" or max(axis.dilation for axis in window.axes) > 1):
+    mode, dilated = node.attrs["auto_pad"], any(axis.dilation > 1 for axis in window.axes)
+    understood = (
+        node.op == "Conv" and mode != "SAME_LOWER" and len(window.axes) == 2 and not dilated
+    )
+    if (mode != "NOTSET" and not understood) or "output_shape" in node.attrs:
         yield Violation("window.padding", "the pads are implied by auto_pad or output_shape")
+    if any(axis.kernel == 1 < axis.dilation for axis in window.axes) and node.op != "Conv":
+        yield Violation("window.padding", "it has a dilation on an axis whose kernel is 1")
     if node.op == "ConvTranspose":
         yield from _transposed(window, target)
     yield from geometry_violations(node.op, window, target)
     if node.op in CONVOLUTIONS:
         yield from _first_layer(node, window, target)
-    if node.op == "Conv" and len(window.axes) == 2:
-        rows = _padded_rows(node, window)
-        yield from at_most(target, "conv.padded_rows", "the count of rows of pure padding", rows)
+    fragile = window.channels <= chips.PADDED_ROWS_CHANNELS.get(target.family, 0)
+    if node.op == "Conv" and len(window.axes) == 2 and fragile and _padded_rows(node, window):
+        yield Violation("conv.padded_rows", "a row of its output sees nothing but padding")
     if node.attrs.get("ceil_mode"):
         yield Violation("pool.ceil_mode", "it has ceil_mode")
     if node.attrs.get("count_include_pad") == 0 and any(a.before or a.after for a in window.axes):

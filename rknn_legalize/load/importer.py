@@ -8,11 +8,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from rknn_legalize.builder import Builder
+from rknn_legalize.builder import Builder, Declined
 from rknn_legalize.errors import ModelError
 from rknn_legalize.folding import Evaluate
-from rknn_legalize.graph import Graph, Tensor
+from rknn_legalize.graph import Graph, Node, Tensor
 from rknn_legalize.load.files import Source
+from rknn_legalize.load.loops import UNROLLERS
 from rknn_legalize.load.opsets import Call, inexpressible, restate
 from rknn_legalize.load.protos import given_names, needed_nodes, reads
 from rknn_legalize.load.tidy import MAX_NODES, opset_of
@@ -27,7 +28,7 @@ class Imported:
     graph: Graph
     windows: dict[str, Window] = field(default_factory=dict)  # by node name
     converted: list[str] = field(default_factory=list)  # tensors now computed by other operators
-    decided: list[str] = field(default_factory=list)  # the If nodes that were inlined
+    decided: list[str] = field(default_factory=list)  # the control flow that was inlined
     tensors: dict[str, Tensor] = field(default_factory=dict)
 
 
@@ -101,10 +102,14 @@ class _Importer:
             results = b.add(node.op_type, operands, attrs, count, node.domain)
             b.nodes[-1].captured = len(captured)
             self.describe(node, results, attrs)
+            if op in UNROLLERS and (unrolled := self.unrolled(b.nodes[-1])):
+                self.result.decided.append(node.name)
+                self.result.converted += node.output
+                return unrolled
         else:
             call = Call(op, opset, list(inputs), attrs, count)
             results = restate(b, call) or self.expand(node, call)[:count]
-        made = b.nodes[before:]
+        made = b.nodes[before:] if not nested else [results[0].producer]
         if len(made) == 1 and results[0].producer is made[0]:
             made[0].name, made[0].source = node.name, node
             if op in WINDOW_OPS and made[0].static:
@@ -112,6 +117,15 @@ class _Importer:
         if made and (len(made) > 1 or made[0].op != node.op_type or op == "Gelu"):
             self.result.converted += node.output
         return results
+
+    def unrolled(self, loop: Node) -> list[Tensor] | None:
+        b = Builder(self.b.evaluate, loop.origin)
+        try:
+            return UNROLLERS[loop.op](loop, b)
+        except Declined:
+            return None
+        finally:
+            self.b.nodes += b.nodes
 
     def literal(self, attrs: Mapping[str, onnx.AttributeProto]) -> Tensor:
         for name, value in attrs.items():

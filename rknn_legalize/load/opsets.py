@@ -143,6 +143,18 @@ def _resize(b: Builder, call: Call) -> None:
     call.inputs = [None if gone else t for t, gone in zip(call.inputs, empty, strict=True)]
 
 
+@converts("Pad")
+def _pad(b: Builder, call: Call) -> None:
+    if call.inputs[3:] and call.input(3):
+        call.inputs[3] = b.Cast(call.inputs[3], to=TensorProto.INT64)
+
+
+@converts("Range")
+def _range(b: Builder, call: Call) -> None:
+    """Exporters pass vectors of one element, which onnxruntime takes and inference does not."""
+    call.inputs = [b.reshape(t) if t.static and t.size == 1 else t for t in call.inputs]
+
+
 @converts("Scatter")
 def _scatter(b: Builder, call: Call) -> None:
     call.op = "ScatterElements"

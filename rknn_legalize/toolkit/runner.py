@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -47,6 +48,7 @@ class Toolkit:
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
                     text=True,
+                    env=os.environ | {"TMPDIR": str(self.scratch)},
                     start_new_session=True,  # it stops when its input closes, and cleans up
                 )
             except OSError as error:

@@ -12,6 +12,8 @@ from rknn_legalize.load.tidy import opset_of
 from rknn_legalize.schema import schema_of
 from rknn_legalize.window import Window, window_attributes
 
+SETTLED_OPSET = 21
+
 
 def reference_of(original: Source, windows: Mapping[str, Window], notes: list[str]) -> Source:
     source = original.copy()
@@ -21,12 +23,16 @@ def reference_of(original: Source, windows: Mapping[str, Window], notes: list[st
     graph.ClearField("value_info")  # stale shapes would be believed
     for value in graph.output:
         value.ClearField("type")
-    # onnxruntime lags behind the newest opset, which may change none of these operators.
-    ops = {node.op_type for scope in graphs(graph) for node in scope.node if not node.domain}
-    opset = opset_of(model)
-    needed = max((schema_of(op, opset).since_version for op in ops), default=0)
+    # onnxruntime lags behind the newest opset, and most nodes need nothing that is new in it.
+    opset, nodes = (
+        opset_of(model),
+        [n for scope in graphs(graph) for n in scope.node if not n.domain],
+    )
+    needed = max(
+        (schema_of(n.op_type, opset).since_version for n in nodes if _is_new(n)), default=0
+    )
     for entry in model.opset_import:
-        entry.version = entry.version if entry.domain else min(opset, max(needed, 21))
+        entry.version = entry.version if entry.domain else min(opset, max(needed, SETTLED_OPSET))
     for scope in list(graphs(graph)):
         nodes = []
         for node in scope.node:
@@ -81,3 +87,10 @@ def _restated(
     kept = [attribute for attribute in node.attribute if attribute.name not in replaced]
     assign(node.attribute, kept + [helper.make_attribute(*item) for item in attrs.items()])
     return nodes
+
+
+def _is_new(node: onnx.NodeProto) -> bool:
+    schema = schema_of(node.op_type, SETTLED_OPSET)
+    if not schema or len(node.input) > schema.max_input:
+        return True
+    return any(attribute.name not in schema.attributes for attribute in node.attribute)

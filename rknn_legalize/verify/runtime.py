@@ -1,6 +1,7 @@
 """The parent's side of the onnxruntime process."""
 
 import contextlib
+import os
 import pickle
 import re
 import subprocess
@@ -33,7 +34,11 @@ class Runtime:
     def _start(self) -> None:
         command = [sys.executable, str(Path(__file__).with_name("worker.py")), str(self.scratch)]
         self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"TMPDIR": str(self.scratch)},  # onnxruntime leaves a file there
         )
 
     def _stop(self) -> None:
