@@ -131,7 +131,7 @@ def unroll_recurrence(node: Node, target: Target, b: Builder) -> list[Tensor]:
     sequences, *states = zip(*(_run(b, node, x, i) for i in range(directions)), strict=True)
 
     def arranged(parts: list[Tensor], like: Tensor) -> Tensor:
-                y = b.reshape(barrier(b, b.concat(parts, 1)), directions, -1, *parts[0].shape[2:])
+        y = b.reshape(barrier(b, b.concat(parts, 1)), directions, -1, *parts[0].shape[2:])
         return b.reshape(
             b.transpose(y, *((2, 3, 0, 1) if batch_first else (3, 0, 2, 1))), *like.shape
         )
