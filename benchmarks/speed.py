@@ -62,7 +62,8 @@ def against_onnxslim(models: list[Path], folder: Path) -> None:
         ours, theirs = map(statistics.median, zip(*turns, strict=True))
         ratios.append(ours / theirs)
         print(
-            f"{model.stem}: {ours:.2f} s against {theirs:.2f} s, {peak_megabytes(commands[0]):.0f} MB"
+            f"{model.stem}: {ours:.2f} s against {theirs:.2f} s, "
+            f"{peak_megabytes(commands[0]):.0f} MB"
         )
     print(f"geometric mean of the ratios: {statistics.geometric_mean(ratios):.2f}")
 

@@ -3,7 +3,7 @@
     "$(scripts/install-toolkit.sh)" examples/to_rknn.py out.onnx out.rknn --platform rv1103b
 
 int8 needs calibration data. --dataset names a text file with one sample per line: an image, or an
-.npy file for each input. Without it the model is calibrated on noise, which is only fit for a trial.
+.npy file for each input. Without it the model is calibrated on noise, which suits only a trial.
 """
 
 import argparse

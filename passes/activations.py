@@ -38,7 +38,7 @@ def _is_gelu_argument(tensor: Tensor, x: Tensor) -> bool:
 
     def polynomial(t: Tensor, depth: int) -> np.polynomial.Polynomial | None:
         if t is x or t.scalar is not None:
-            return np.polynomial.Polynomial([0, 1] if t is x else [t.scalar])
+            return np.polynomial.Polynomial([0, 1] if t is x else [t.scalar or 0])
         if depth > 6 or not (node := t.made_by("Add", "Mul", "Pow")):
             return None
         one, other = (polynomial(each, depth + 1) for each in node.inputs)
@@ -49,7 +49,7 @@ def _is_gelu_argument(tensor: Tensor, x: Tensor) -> bool:
         return one + other if node.op == "Add" else one * other
 
     found, wanted = polynomial(tensor, 0), np.array([0, 1, 0, 0.044715]) * math.sqrt(2 / math.pi)
-    return found is not None and found.degree() == 3 and all(map(near, found.coef, wanted))
+    return found is not None and found.degree() == 3 and np.allclose(found.coef, wanted, 3e-6, 1e-9)
 
 
 @rule("Mul", "Div", stage="recognize")

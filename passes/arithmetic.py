@@ -94,7 +94,7 @@ def divide_by_root(node: Node, target: Target, b: Builder) -> Tensor | None:
 
 @rule("Ceil", "Tan", "Sinh", "Cosh", "Or")
 def use_related_function(node: Node, target: Target, b: Builder) -> Tensor:
-    """Ceil(x) = -Floor(-x), Tan = Sin / Cos, Cosh(x) = (e^x + e^-x) / 2, a or b = not(not a and not b)"""
+    """Ceil(x) = -Floor(-x), Tan = Sin / Cos, Cosh(x) = (e^x + e^-x) / 2, and De Morgan for Or"""
     x = node.x
     match node.op:
         case "Ceil":

@@ -125,7 +125,8 @@ def _interpolation(node: Node, b: Builder, axis: int) -> np.ndarray:
     """The matrix of the Resize along one axis, from onnxruntime's result on an identity."""
     attrs, size = dict(node.attrs), node.x.shape[axis]
     listed = [each % node.x.rank for each in attrs.pop("axes", range(node.x.rank))]
-    scales, sizes = None, [1, 1, node.y.shape[axis], size]
+    scales: np.ndarray | None = None
+    sizes: list[int] | None = [1, 1, node.y.shape[axis], size]
     if (given := node.data(2)) is not None:
         scales, sizes = np.array([1, 1, given[listed.index(axis)], 1], "f"), None
     y = b.Resize(np.eye(size, dtype="f")[None, None], None, scales, sizes, **attrs)
@@ -179,5 +180,5 @@ def depth_to_space_as_shuffle(node: Node, target: Target, b: Builder, way: str) 
     """DepthToSpace(x, n) interleaves n x n groups of channels."""
     n, order = node.attrs["blocksize"], np.arange(node.x.shape[1])
     by_channel = node.attrs["mode"] == "CRD"
-    order = order.reshape(-1, n, n).T if by_channel else order.reshape(n, n, -1).swapaxes(0, 1)
-    return channels_to_space(b, take(b, node.x, 1, order.ravel()), n, n, way)
+    grid = order.reshape(-1, n, n).T if by_channel else order.reshape(n, n, -1).swapaxes(0, 1)
+    return channels_to_space(b, take(b, node.x, 1, grid.ravel()), n, n, way)

@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rknn_legalize.arguments import parser
 from rknn_legalize.errors import LegalizeError, UsageError
@@ -118,7 +118,7 @@ def _validate(args: argparse.Namespace, everywhere: bool) -> None:
 
 
 def _options(args: argparse.Namespace, progress: Callable[[str], object]) -> Options:
-    renamed = {
+    renamed: dict[str, Any] = {
         "input_shapes": dict(args.input_shape),
         "fixed_inputs": dict(args.fix_input),
         "host_head": bool(args.host_head),

@@ -47,7 +47,7 @@ def export(graph: Graph, original: Source) -> Source:
     like, writer = original.model, _Writer(graph)
     model = onnx.ModelProto(ir_version=IR_VERSION, metadata_props=like.metadata_props)
     for field in _MODEL_FIELDS:
-        if like.HasField(field):  # type: ignore[arg-type]
+        if like.HasField(field):
             setattr(model, field, getattr(like, field))
     model.graph.name = like.graph.name or "main"
     if like.graph.doc_string:

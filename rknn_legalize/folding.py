@@ -44,7 +44,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Identity": np.asarray,
     **dict.fromkeys(RESHAPES, lambda x, *_: x),
 }
-_STRUCTURAL: dict[str, Callable[..., Any]] = {
+_STRUCTURAL: dict[str, Any] = {
     "Concat": lambda node, *parts: np.concatenate(parts, node.attrs["axis"]),
     "ConstantOfShape": _filled,
     "Expand": lambda node, x, shape: x * np.ones(shape, x.dtype),

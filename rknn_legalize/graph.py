@@ -113,6 +113,7 @@ class Node(gs.Node):
         self.origin = origin  # the name of the original node that this one is, or comes from
         self.captured = 0  # how many trailing inputs are read by the node's subgraphs
         self.source: onnx.NodeProto | None = None  # for its doc string and metadata
+        self.window: Any = None  # parsed once, by window_of
         self.alive = True
 
     @property

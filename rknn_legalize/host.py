@@ -33,7 +33,7 @@ def _awkward(tensor: Tensor) -> bool:
 
 
 def _grown(nodes: Iterable[Node], chosen: set[Node], forward: bool) -> set[Node]:
-    """`chosen`, with all that follows or precedes it, and with whatever shares an awkward tensor."""
+    """`chosen`, with all that follows or precedes it, and whatever shares an awkward tensor."""
     alive, pending, result = set(nodes), list(chosen), set()
     while pending:
         if (node := pending.pop()) in alive and node not in result:

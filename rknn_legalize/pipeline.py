@@ -67,7 +67,7 @@ class Pipeline:
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
-        """Rules take a valid model for granted. If one trips, onnxruntime says whose fault it is."""
+        """Rules assume a valid model. If one trips, onnxruntime says whose fault that is."""
         try:
             yield
         except Declined as error:
@@ -207,9 +207,9 @@ class Pipeline:
             report.notes += [] if chosen else ["No output joins parts of very different range."]
         elif target.precision == "int8":
             report.warnings += [
-                f'The output "{each.name}" joins values up to {high:.3g} with values up to {low:.3g}. '
-                "In int8 they share one scale, and the small ones, such as scores, are lost. "
-                "Use --split-outputs."
+                f'The output "{each.name}" joins values up to {high:.3g} with values up to '
+                f"{low:.3g}. In int8 they share one scale, and the small ones, such as scores, "
+                "are lost. Use --split-outputs."
                 for each, (low, high) in unlike
             ]
 
@@ -225,7 +225,7 @@ class Pipeline:
     def exported(self, parts: host.Parts, report: Report) -> Result:
         sources: dict[str, Source | None] = {}
         for role, part in (("head", parts.head), ("tail", parts.tail)):
-            sources[role] = part and export(part, self.source)
+            sources[role] = export(part, self.source) if part else None
             if part:
                 inputs = [tensor.name for tensor in part.inputs]
                 report.host_parts.append(

@@ -40,7 +40,7 @@ def joined_outputs(graph: Graph) -> list[Joined]:
 
 
 def _leaves(concat: Node, axis: int) -> list[Tensor]:
-    parts = []
+    parts: list[Tensor] = []
     for part in concat.inputs:
         inner = part.made_by("Concat")
         nested = inner and inner.attrs["axis"] % part.rank == axis

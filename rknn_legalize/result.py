@@ -34,11 +34,11 @@ class Result:
 
     @functools.cached_property
     def head(self) -> onnx.ModelProto | None:
-        return self.before and assemble(self.before)
+        return assemble(self.before) if self.before else None
 
     @functools.cached_property
     def tail(self) -> onnx.ModelProto | None:
-        return self.after and assemble(self.after)
+        return assemble(self.after) if self.after else None
 
     def save(
         self, path: str | Path, head: str | Path | None = None, tail: str | Path | None = None

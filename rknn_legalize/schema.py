@@ -1,6 +1,7 @@
 """What ONNX's operator schemas say: attribute types and defaults, and the types of results."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -98,6 +99,12 @@ def infer(node: Node, count: int) -> list[Tensor]:
     if node.op in BINARY and len(inputs) == 2 and node.x.static and inputs[1].static:
         if inputs[1].shape in (node.x.shape, ()) and inputs[1].dtype == node.x.dtype:
             return [node.x.twin()]
+    if node.op == "Reshape" and node.x.static and (dims := node.data(1)) is not None:
+        if dims.ndim == 1 and (dims > 0).all() and math.prod(dims.tolist()) == node.x.size:
+            return [Tensor(node.x.dtype, dims.tolist())]
+    if node.op == "Transpose" and node.x.static:
+        if sorted(perm := permutation_of(node)) == list(range(node.x.rank)):
+            return [Tensor(node.x.dtype, [node.x.shape[axis] for axis in perm])]
     types = {f"i{i}": t.type_proto() for i, t in enumerate(inputs) if not t.absent}
     small = {
         f"i{i}": numpy_helper.from_array(t.data)

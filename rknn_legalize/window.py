@@ -95,6 +95,11 @@ def window_attributes(axes: tuple[Axis, ...]) -> dict[str, Any]:
 
 
 def window_of(node: Node) -> Window:
+    node.window = node.window or _parse(node)
+    return node.window
+
+
+def _parse(node: Node) -> Window:
     """Where the specification is ambiguous, this follows onnxruntime."""
     attrs, sizes = node.attrs, node.x.shape[2:]
     rank, transposed = len(sizes), node.op == "ConvTranspose"

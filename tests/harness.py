@@ -46,7 +46,7 @@ def assert_close(got, want, tolerance=1e-4):
 
 
 def legalized(model, platform="rv1103b", rule=None, expected=None, **options):
-    """Asserts that the rule fired, the result fits and is equal, and a second run changes nothing."""
+    """The rule fires, the result fits and is equal, and a second run changes nothing."""
     result = run(model, platform, **options)
     assert not result.report.errors
     assert rule is None or rule in fired(result.report)

@@ -52,7 +52,7 @@ def mutated(seed):
 
 
 def outcome(seed, path):
-    """Raises on a traceback, on an internal fault, and on a written model that computes otherwise."""
+    """Raises on a traceback, on an internal fault, and on a result that computes otherwise."""
     path.write_bytes(mutated(seed))
     try:
         result = run(path)

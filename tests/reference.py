@@ -1,4 +1,4 @@
-"""Window operators straight from their definitions, in float64, sharing no code with the product."""
+"""Window operators from their definitions, in float64, sharing no code with the product."""
 
 import math
 

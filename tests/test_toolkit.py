@@ -20,7 +20,7 @@ ROWS = [
     "1    ConvRelu       INT8  NPU  (1,8,4,4),(8,8,1,1) (1,8,4,4)  70/128/128  0%  1  Conv:a b",
     "2    Sin            INT8  CPU  (1,8,4,4)           (1,8,4,4)  0/0/0       1",
     "3    Reshape        INT8  CPU  (1,8,4,4),(2)       (1,128)    0/0/0       1  Reshape:r",
-    r"4    OutputOperator INT8  CPU  (1,128)             \          0/0/0       0  OutputOperator:y",
+    r"4    OutputOperator INT8  CPU  (1,128)             \          0/0/0  0  OutputOperator:y",
     "Total Weight Memory Size: 1.5KB",
 ]
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from rknn_legalize.fit.violation import Violation
 from rknn_legalize.graph import Node, Tensor
 from rknn_legalize.schema import pads_of, reduced_axes, slices_of
@@ -105,7 +103,12 @@ def _reduce(node: Node) -> str:
         return VARIABLE
     if node.x.rank == 4 and axes == [1]:
         return "over channels"
-    if node.op == "ReduceMean" and node.x.rank == 4 and np.array_equal(node.data(1), [2, 3]):
+    if (
+        node.op == "ReduceMean"
+        and node.x.rank == 4
+        and axes == [2, 3]
+        and (node.inputs[1].data > 0).all()
+    ):
         return "over the map"  # written as [-1, -2], the toolkit does not recognise it
     return "over several axes" if len(axes) > 1 else ""
 

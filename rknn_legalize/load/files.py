@@ -15,7 +15,8 @@ from rknn_legalize.load.protos import assign, graphs, stored_tensors
 MAX_SPARSE_ELEMENTS = 1 << 28
 _NUMPY_TYPES = {
     getattr(TensorProto, name)
-    for name in "FLOAT FLOAT16 DOUBLE BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64".split()
+    for name in """FLOAT FLOAT16 DOUBLE BOOL INT8 INT16 INT32 INT64
+    UINT8 UINT16 UINT32 UINT64""".split()
 }
 _SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",

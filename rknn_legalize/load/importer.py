@@ -91,7 +91,7 @@ class _Importer:
             self.result.decided.append(node.name)
             branch = attrs["then_branch" if inputs[0].scalar else "else_branch"].g
             return self.body(branch, ChainMap({}, scope), opset)
-        captured = [name for name in dict.fromkeys(reads(node)[sum(map(bool, node.input)) :])]
+        captured = list(dict.fromkeys(reads(node)[sum(map(bool, node.input)) :]))
         captured = [name for name in captured if scope[name].data is None]
         nested = [attribute for attribute in node.attribute if attribute.HasField("g")]
         for attribute in nested:
@@ -109,7 +109,7 @@ class _Importer:
         else:
             call = Call(op, opset, list(inputs), attrs, count)
             results = restate(b, call) or self.expand(node, call)[:count]
-        made = b.nodes[before:] if not nested else [results[0].producer]
+        made = b.nodes[before : before + 1 if nested else None]
         if len(made) == 1 and results[0].producer is made[0]:
             made[0].name, made[0].source = node.name, node
             if op in WINDOW_OPS and made[0].static:
@@ -158,7 +158,7 @@ class _Importer:
     def expand(self, node: onnx.NodeProto, call: Call) -> list[Tensor]:
         """An operator newer than opset 19, by the function that defines it."""
         schema = schema_of(call.op, call.opset)
-        if schema.has_context_dependent_function:  # type: ignore[union-attr]
+        if schema.has_context_dependent_function:
             types = [tensor.type_proto().SerializeToString() for tensor in call.inputs]
             versions = schema.context_dependent_function_opset_versions
             version = max(v for v in versions if v <= call.opset)

@@ -133,7 +133,7 @@ def _flattening(b: Builder, call: Call) -> Tensor | None:
 @converts("Upsample", "Resize")
 def _resize(b: Builder, call: Call) -> None:
     if call.op == "Upsample" or call.opset < 11:
-        scales = np.float32(call.attrs.pop("scales")) if call.opset < 9 else call.inputs[1]
+        scales: Any = np.array(call.attrs.pop("scales"), "f") if call.opset < 9 else call.inputs[1]
         shrinks = call.opset == 10 and scales.data is not None and (scales.data < 1).any()
         call.op, call.inputs = "Resize", [call.x, None, scales]
         call.attrs["mode"] = call.attrs["mode"].replace("bilinear", "linear")

@@ -37,15 +37,17 @@ class Terminal:
     def progress(self) -> Iterator[Callable[[str], object]]:
         """A spinner on a terminal. In a log, a line for each step that takes the compiler."""
         if self.verbosity < 0 or not self.styled:
-            yield (
-                lambda step: self.verbosity >= 0 and step.startswith("Building") and self.line(step)
-            )  # type: ignore[func-returns-value]
+            yield self.log_step
             return
         from rich.console import Console
         from rich.text import Text
 
         with Console(file=self.stream).status("Starting") as status:
             yield lambda step: status.update(Text(printable(step)))
+
+    def log_step(self, step: str) -> None:
+        if self.verbosity > 0 or (self.verbosity == 0 and step.startswith("Building")):
+            self.line(step)
 
     def table(self, rows: Sequence[Sequence[str]], align: str) -> None:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

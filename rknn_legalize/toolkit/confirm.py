@@ -154,7 +154,7 @@ class _Builder:
         return found
 
     def first_failing(self, source: Source, samples: Sequence[Sample], failed: Build) -> str:
-        """Bisects for the shortest start of the model that fails to build. Its last node is to blame."""
+        """Bisects for the shortest start of the model that fails. Its last node is to blame."""
         graph = source.model.graph
         tensors = import_graph(source, self.runtime.evaluate).tensors
         nodes = needed_nodes(graph, [*given_names(graph), *source.weights])

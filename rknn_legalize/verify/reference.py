@@ -1,6 +1,6 @@
 """The original model, in a form that onnxruntime runs correctly."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -56,7 +56,7 @@ def _restated(
         f'{node.op_type} "{node.name}"',
     )
     transposed = node.op_type == "ConvTranspose"
-    shape = next((a.ints for a in node.attribute if a.name == "output_shape"), [])
+    shape: Sequence[int] = next((a.ints for a in node.attribute if a.name == "output_shape"), [])
     dilation = max(next((a.ints for a in node.attribute if a.name == "dilations"), None) or [1])
     if transposed and mode.startswith(b"SAME") and not shape:
         if any(axis.out != axis.size * axis.stride for axis in axes):

@@ -16,6 +16,7 @@ Sample = dict[str, np.ndarray]
 def random_sample(inputs: Mapping[str, Tensor], seed: int, negative: bool = False) -> Sample:
     """All-negative values tell zero padding from minus infinity, and Relu from Identity."""
     random, sample = np.random.default_rng([seed, negative]), {}
+    values: np.ndarray
     for name, tensor in inputs.items():
         if tensor.dtype.kind in "iub":  # 0 and 1 are valid as a mask and as an index
             values = random.integers(0, 256 if tensor.dtype == np.uint8 else 2, tensor.shape)
