@@ -60,7 +60,9 @@ def placement(result: str, form: str, family: str) -> str:
     layers = set(result.split("+")) - {"npu"}
     if not layers <= chips.cpu_layers(family):
         return "none"
-    incidental = {"Reshape", "Transpose"} - {form}  # they come from the specimen's own layout
+    incidental = {"Reshape", "Transpose"} - {
+        form.split()[0]
+    }  # they come from the specimen's own layout
     return "cpu" if layers - incidental else "npu"
 
 

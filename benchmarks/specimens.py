@@ -110,6 +110,7 @@ for op in ("BitwiseAnd", "BitwiseOr", "BitwiseXor"):
     add(op, np.int32(3), given=integers)
 for op in ("Add", "Sub", "Mul", "Div"):
     add(f"{op} integers", np.int32(3), given=integers)
+SPECIMENS["Max signals"] = lambda s, x: s.Max(y := s.features(1, 16, 30), s.conv(y, 16, 16, [1]))
 add("BitwiseNot", given=integers)
 add("Not", given=mask)
 add("Mod", 0.3, fmod=1)

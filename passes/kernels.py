@@ -12,7 +12,6 @@ from rknn_legalize.passes.blocks import (
     affordable,
     barrier,
     even_parts,
-    largest_divisor,
     pointwise,
 )
 from rknn_legalize.passes.layer import Layer
@@ -135,18 +134,13 @@ def slice_volume(node: Node, target: Target, b: Builder) -> Tensor | None:
 def widen_first_layer(node: Node, target: Target, b: Builder) -> Tensor:
     """conv(x, w) = conv([x 0], [w 0]): only 1, 3 or 4 channels take the narrow input path"""
     layer = Layer.of(node, b)
-    n, c, h, w = layer.x.shape
-    if w > target.bound("conv.first_layer"):  # too wide even for a 1x1 layer
-        pieces = next(k for k in range(2, h * w + 1) if h * w % k == 0 and c * k > 4)
-        x = barrier(
-            b, b.reshape(layer.x, n, c * pieces, -1, largest_divisor(h * w // pieces, 4096))
-        )
-        return layer.but(x=b.reshape(x, n, c, h, w)).finish(b)
+    cuts = even_parts(layer.x.shape[3], target.bound("conv.first_layer"))
+    tiles = b.split(layer.x, 3, [stop - start for start, stop in cuts])
     if layer.group > 1:
-        return layer.but(x=barrier(b, layer.x)).finish(b)
+        return layer.but(x=b.concat([barrier(b, tile) for tile in tiles], 3)).finish(b)
     pads = [(0, 0)] * 4
-    pads[node.op == "Conv"] = (0, 8 - c)
-    x = pointwise(b, layer.x, np.eye(8, c))
+    pads[node.op == "Conv"] = (0, 8 - layer.channels)
+    x = b.concat([pointwise(b, tile, np.eye(8, layer.channels)) for tile in tiles], 3)
     return layer.but(x=x, weight=np.pad(layer.weight, pads)).finish(b)
 
 

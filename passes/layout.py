@@ -100,9 +100,9 @@ def keep_pieces_apart(node: Node, target: Target, b: Builder) -> Tensor:
     return b.copy(node, *(barrier(b, t) if t is smallest else t for t in node.inputs))[0]
 
 
-@rule("Reshape", repairs="optimizer.pattern")
-def shield_reshape(node: Node, target: Target, b: Builder) -> Tensor:
-    """Reshape(x) = 1 Reshape(x), so that the toolkit does not try to split the Conv before it"""
+@rule("Reshape", "MatMul", repairs="optimizer.pattern")
+def shield_result(node: Node, target: Target, b: Builder) -> Tensor:
+    """y = 1 y, so that the toolkit does not see what follows y"""
     return barrier(b, b.copy(node)[0])
 
 

@@ -74,8 +74,12 @@ def cascade_max_pool(node: Node, target: Target, b: Builder) -> Tensor | None:
 def max_of_shifts(node: Node, target: Target, b: Builder) -> Tensor:
     """maxpool(x)[i] = Max over t of x[s i + d t], where a tap in the padding repeats another"""
     require(not node.outputs[1:], "its indices are used")
-    y = node.x
-    for position, axis in enumerate(window_of(node).axes, 2):
+    y, axes = (
+        (as_map(b, node.x), planar_axes(node))
+        if node.x.rank == 3
+        else (node.x, window_of(node).axes)
+    )
+    for position, axis in enumerate(axes, 2):
         require(axis.kernel <= 64, "there would be too many slices")
         taps = np.arange(axis.out)[:, None] * axis.stride - axis.before
         taps = taps + np.arange(axis.kernel) * axis.dilation
@@ -84,7 +88,7 @@ def max_of_shifts(node: Node, target: Target, b: Builder) -> Tensor:
         first = np.where(inside, taps, axis.size).min(axis=1, keepdims=True)
         last = np.where(inside, taps, -1).max(axis=1, keepdims=True)
         y = b.reduce("Max", [take(b, y, position, each) for each in taps.clip(first, last).T])
-    return y
+    return b.reshape(y, *node.y.shape)
 
 
 def _divisors(axis: Axis, count_padding: bool) -> np.ndarray:

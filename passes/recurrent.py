@@ -97,16 +97,24 @@ def _run(b: Builder, node: Node, x: Tensor, direction: int) -> tuple[list[Tensor
         if not (state := node.input(index)) or state.scalar == 0:
             return None
         own = b.slice(state, node.attrs["layout"], direction, direction + 1)
-        own = b.transpose(b.reshape(own, 1, 1, batch, hidden), 0, 3, 2, 1)
-        return barrier(b, own, firm=True) if steps > 1 else own
+        return b.transpose(b.reshape(own, 1, 1, batch, hidden), 0, 3, 2, 1)
 
     h, c, outputs = initial(5), initial(6), {}
     backward = direction or node.attrs["direction"] == "reverse"
     for t in range(steps)[:: -1 if backward else 1]:
         h, c = getattr(cell, node.op.lower())([b.slice(gate, 3, t, t + 1) for gate in gates], h, c)
         outputs[t] = h
+        if node.op != "RNN" and len(outputs) < steps:  # it hangs on a long element-wise chain
+            h, c = (h, barrier(b, c)) if c else (barrier(b, h), c)
     assert h
     return [outputs[t] for t in range(steps)], h, c
+
+
+def _walled(b: Builder, x: Tensor) -> Tensor:
+    """An identity MaxPool. From any later Transpose the toolkit searches back through every path,
+    which takes exponential time; it passes a Conv, but stops at a pool."""
+    y = b.MaxPool(b.reshape(x, *x.shape[:2], 1, -1), kernel_shape=[2, 1], pads=[1, 0, 0, 0])
+    return b.reshape(y, *x.shape)
 
 
 @rule("LSTM", "GRU", "RNN")
@@ -118,8 +126,6 @@ def unroll_recurrence(node: Node, target: Target, b: Builder) -> list[Tensor]:
     batch_first, directions = node.attrs["layout"], node.inputs[1].shape[0]
     x = b.transpose(b.reshape(node.x, 1, *node.x.shape), 0, 3, *((1, 2) if batch_first else (2, 1)))
     batch, steps = x.shape[2:]
-    # Barriers here and below: the toolkit hangs trying to move a Transpose through every step.
-    x = barrier(b, x, firm=True) if steps > 1 else x
     require(
         not (lengths := node.input(4)) or lengths.scalar == steps, "its sequences differ in length"
     )
@@ -131,7 +137,8 @@ def unroll_recurrence(node: Node, target: Target, b: Builder) -> list[Tensor]:
     sequences, *states = zip(*(_run(b, node, x, i) for i in range(directions)), strict=True)
 
     def arranged(parts: list[Tensor], like: Tensor) -> Tensor:
-        y = b.reshape(barrier(b, b.concat(parts, 1)), directions, -1, *parts[0].shape[2:])
+        y = b.concat(parts, 1)
+        y = b.reshape(_walled(b, y) if steps > 1 else y, directions, -1, *y.shape[2:])
         return b.reshape(
             b.transpose(y, *((2, 3, 0, 1) if batch_first else (3, 0, 2, 1))), *like.shape
         )

@@ -147,7 +147,7 @@ def stay_channels_first(node: Node, target: Target, b: Builder) -> Tensor | None
 def swap_attention_product(node: Node, target: Target, b: Builder) -> Tensor | None:
     """v p' = (p v')'"""
     swap = [*range(node.y.rank - 2), node.y.rank - 1, node.y.rank - 2]
-    if any(tensor.rank != node.y.rank for tensor in node.inputs):
+    if any(t.rank != node.y.rank for t in node.inputs) or not node.inputs[1].made_by("Transpose"):
         return None
     values, weights = (b.transpose(tensor, *swap) for tensor in node.inputs)
     return b.transpose(b.MatMul(weights, values), *swap)

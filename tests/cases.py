@@ -465,7 +465,7 @@ def sliced_rows(s, x):
 
 
 case("decode-boxes-per-scale", detector)
-case("shield-reshape", sliced_rows)
+case("shield-result", sliced_rows)
 for name in ("split-projection", "linear-as-conv", "stay-channels-first"):
     case(name, block)
 case("swap-attention-product", transposed_attention, platform="rk3588")

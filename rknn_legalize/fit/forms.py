@@ -30,6 +30,8 @@ def _binary(node: Node) -> str:
         return "of several"
     first, second = node.inputs
     if first.data is None and second.data is None:
+        if node.op == "Max" and node.y.rank != 4:
+            return "not of maps"
         return "" if first.shape == second.shape else "broadcast"
     if node.op in ("Sub", "Div") and first.data is not None:
         return f"from {_spread(first, node.y)} constant"
@@ -150,6 +152,7 @@ _CLASSIFIERS: dict[str, Callable[[Node], str]] = {
     **dict.fromkeys(("ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"), _reduce),
     **dict.fromkeys(("LSTM", "GRU", "RNN"), _recurrent),
     "Pow": _pow,
+    "Reshape": lambda node: "" if node.x.shape[:2] == node.y.shape[:2] else "across channels",
     "Where": lambda node: "" if node.x.data is None else "by a constant",
     "DepthToSpace": lambda node: (
         "" if node.attrs["blocksize"] in (1, 2, 4, 8) else "by other blocks"

@@ -34,6 +34,8 @@ def hazard_violations(node: Node, target: Target) -> Iterator[Violation]:
         yield Violation("optimizer.pattern", "fused with the layer before it, it runs on the CPU")
     if node.kind == "Conv" and _reads_reshaped_vector(node):
         yield Violation("optimizer.pattern", "the toolkit hangs on a Conv of one reshaped position")
+    if node.kind == "MatMul" and _ends_the_model_in_attention(node):
+        yield Violation("optimizer.pattern", "the toolkit fails on attention that is an output")
     if node.kind == "LSTM" and not node.input(3) and target.placement("LSTM") == "npu":
         yield Violation("model.spelling", "the compiler crashes on an LSTM without a bias")
     if node.kind in ("Max", "Min", "Mul"):
@@ -84,3 +86,9 @@ def _reads_reshaped_vector(conv: Node) -> bool:
             and reshape.x.shape != (*x.shape[:2], 1, 1)
         )
     return x.rank == 3 and not x.producer
+
+
+def _ends_the_model_in_attention(matmul: Node) -> bool:
+    softmax = matmul.x.made_by("Softmax")
+    last = all(reader.kind == "Output" for reader in matmul.y.readers)
+    return bool(softmax and softmax.x.made_by("MatMul") and last)

@@ -16,29 +16,27 @@ def _up(size: int, unit: int = 16) -> int:
     return -(-size // unit) * unit
 
 
-_SMALL_PLANES: dict[str, Envelope] = {
-    "0321": lambda c, h, w: h == 1 or h * _up(w) <= 1024,
-    "0132": lambda c, h, w: h * _up(w) <= 1024 and _up(h) * w <= 1024,
-}
 _ENVELOPES: dict[str, dict[str, Envelope]] = {
     "rv1103b": {
         "0321": lambda c, h, w: h == 1 or h % 8 == 0 or _up(h, 8) * _up(w, 8) <= 8192,
         "0132": lambda c, h, w: w % 8 == 0 or _up(h, 8) * _up(w, 8) <= 8192,
     },
-    "rv1106": _SMALL_PLANES
-    | {
+    "rv1106": {
+        "0132": lambda c, h, w: h * _up(w) <= 1024 and _up(h) * w <= 1024,
         "0321": lambda c, h, w: (
-            _SMALL_PLANES["0321"](c, h, w)
+            h == 1
+            or h * _up(w) <= 1024
             or (h % 16 == 0 and h * _up(w) < 4096 and _up(c) * h * _up(w) <= 65536)
         ),
         "0213": lambda c, h, w: _up(h) * _up(w) <= 16384 and _up(c) * h * w <= 131072,
         "0231": lambda c, h, w: c * w <= 131072 and _up(h) * w <= 8192,
         "0312": lambda c, h, w: _up(c) * h <= 8192 and _up(c) * h * w <= 131072,
     },
+    "rk3566": {},  # its Transposes run on the CPU
     "rk3562": {"0321": lambda c, h, w: h == 1 or h % 16 == 0 or w <= 1024},
     "rk3576": {
-        "0321": lambda c, h, w: (h % 16 == 0 and h <= 512) or _SMALL_PLANES["0321"](c, h, w),
-        "0132": _SMALL_PLANES["0132"],
+        "0321": lambda c, h, w: h == 1 or (h % 16 == 0 and h <= 256) or h * _up(w) <= 512,
+        "0132": lambda c, h, w: h * _up(w) <= 512 and _up(h) * w <= 512,
         "0213": lambda c, h, w: h <= 512,
     },
     "rk3588": dict.fromkeys(("0321", "0132"), lambda c, h, w: h == 1 or w <= 1024),
@@ -66,7 +64,7 @@ def merged(shape: Sequence[int], perm: Sequence[int]) -> tuple[list[int], list[i
 
 def transpose_fits(shape: Sequence[int], perm: Sequence[int], target: Target) -> bool:
     sizes, order = merged(shape, perm)
-    if len(sizes) < 2 or not target.enforces("transpose.size") or target.family == "rk3566":
+    if len(sizes) < 2 or not target.enforces("transpose.size"):
         return True
     if max(shape) > target.bound("tensor.channels"):
         on_cpu = "Transpose" in chips.cpu_layers(target.family)
