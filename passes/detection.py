@@ -63,7 +63,7 @@ def decode_boxes_per_scale(node: Node, target: Target, b: Builder) -> Tensor | N
         return None
     expectation, bias = np.kron(np.eye(sides), weight.ravel()), node.input(2)
     distances = []
-    most = target.bound("softmax.positions")
+    most = min(target.bound("softmax.positions"), target.bound("tensor.pool_width"))
     for image in (band for each in _scales(b, reshape.x) for band in _bands(b, each, most)):
         y = b.Softmax(b.reshape(image, n * sides, bins, *image.shape[2:]), axis=1)
         y = pointwise(b, b.reshape(y, *image.shape), expectation, bias and b.Tile(bias, [sides]))

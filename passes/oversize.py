@@ -11,10 +11,10 @@ from rknn_legalize.graph import Node, Tensor
 from rknn_legalize.passes.blocks import barrier, even_parts, largest_divisor
 from rknn_legalize.rules import rule
 from rknn_legalize.schema import pads_of, slices_of
-from rknn_legalize.targets import Target
+from rknn_legalize.targets import Target, chips
 from rknn_legalize.window import WINDOW_OPS, Axis, window_attributes, window_of
 
-WIDTH = "tensor.width tensor.copy_width"
+WIDTH = "tensor.width tensor.copy_width tensor.pool_width"
 MAX_ROWS = 64
 
 
@@ -23,14 +23,16 @@ def _upright(b: Builder, x: Tensor, rank: int) -> Tensor:
     return b.transpose(b.reshape(x, *shape[:2], -1, shape[-1]), 0, 1, 3, 2)
 
 
+def _can_stand(node: Node, target: Target) -> bool:
+    rows = math.prod(node.y.shape[2:-1])
+    return rows <= MAX_ROWS and target.family not in chips.SLOW_WHEN_HIGH
+
+
 @rule(*LAYERS, repairs=WIDTH)
 def stand_upright(node: Node, target: Target, b: Builder) -> list[Tensor]:
     """f(x) = f'(x')', where ' swaps height and width: the height can be far larger"""
     rank = node.y.rank
-    require(
-        node.y.size // math.prod(node.y.shape[:2]) // node.y.shape[-1] <= MAX_ROWS,
-        "it is high as well as wide",
-    )
+    require(_can_stand(node, target), "it is high as well as wide, or would build too slowly")
 
     def moved(axis: int) -> int:
         return {rank - 1: 2, 2: 3}[axis % rank] if axis % rank > 1 and rank == 4 else axis % rank
@@ -79,28 +81,26 @@ def transpose_by_rows(node: Node, target: Target, b: Builder) -> Tensor | None:
     return b.reshape(b.concat(b.split(node.x, 3, [1] * w), 2), n, c, w, h)
 
 
-@rule("Pad", repairs="tensor.height")
+@rule("Pad", repairs="tensor.height tensor.pool_width")
 def pad_the_ends(node: Node, target: Target, b: Builder) -> Tensor:
     """Pad(x) = Concat of Pads of tiles of x"""
-    pads, size = pads_of(node), node.x.shape[2]
+    pads, axis = pads_of(node), max(range(2, node.y.rank), key=node.y.shape.__getitem__)
     require(pads and node.attrs["mode"] == "constant", "it is not a constant Pad")
     assert pads
-    most = target.bound("tensor.height") - max(pads[2])
+    size, most = node.x.shape[axis], min(target.bound("tensor.height"), 8192) - sum(pads[axis])
     require(most > 0, "its amounts are too large")
-    only_height = not any(map(any, pads[:2] + pads[3:]))
-    cuts = (
-        [(0, 1), (1, size - 1), (size - 1, size)]
-        if only_height and size > 2
-        else even_parts(size, most)
-    )
+    cuts = even_parts(size, most)
+    if size > 2 and not any(map(any, pads[:axis] + pads[axis + 1 :])):
+        cuts = [(0, 1), (1, size - 1), (size - 1, size)]
     value, tiles = (fill := node.input(2)) and fill.scalar or 0, []
     for start, stop in cuts:
-        own = [*pads[:2], (pads[2][0] * (start == 0), pads[2][1] * (stop == size)), pads[3]]
-        tiles.append(b.pad(b.slice(node.x, 2, start, stop), own, value))
-    return b.concat(tiles, 2)
+        own = pads[axis][0] * (start == 0), pads[axis][1] * (stop == size)
+        tile = b.slice(node.x, axis, start, stop)
+        tiles.append(b.pad(tile, [*pads[:axis], own, *pads[axis + 1 :]], value))
+    return b.concat(tiles, axis)
 
 
-@rule(*WINDOW_OPS, repairs="tensor.width tensor.copy_width tensor.height")
+@rule(*WINDOW_OPS, repairs=f"{WIDTH} tensor.height")
 def tile_window(node: Node, target: Target, b: Builder) -> Tensor | None:
     """f(x) = Concat of f(tile of x with its halo)"""
     axes = window_of(node).axes
@@ -124,8 +124,10 @@ def tile_window(node: Node, target: Target, b: Builder) -> Tensor | None:
     *sorted(ELEMENTWISE - {"BatchNormalization"}),
     repairs="tensor.batch tensor.channels tensor.width",
 )
-def refold_elementwise(node: Node, target: Target, b: Builder) -> Tensor:
+def refold_elementwise(node: Node, target: Target, b: Builder) -> Tensor | None:
     """f(x) = Reshape(f(Reshape(x))), in a shape of moderate sizes"""
+    if node.y.shape[-1] > target.bound("tensor.width") and _can_stand(node, target):
+        return None  # upright, it joins its neighbours
     size, operands = node.y.size, []
     channels = largest_divisor(size, 16)
     width = largest_divisor(size // channels, min(math.isqrt(size // channels), 1024))

@@ -66,7 +66,7 @@ def gather_tokens(node: Node, target: Target, b: Builder) -> Tensor | None:
             continue
         channels = source.shape[before]
         if y.shape[after] != channels or source.size // channels > target.bound(
-            "tensor.copy_width"
+            "tensor.pool_width"
         ):
             continue
         rows = np.moveaxis(np.arange(source.size).reshape(source.shape), before, -1)

@@ -17,7 +17,7 @@ from rknn_legalize.errors import LegalizeError, ModelError, UsageError, Verifica
 from rknn_legalize.export import export, name_everything
 from rknn_legalize.fit.forms import placement_of
 from rknn_legalize.fit.fusion import fused_groups
-from rknn_legalize.graph import OPSET, Graph
+from rknn_legalize.graph import OPSET, Graph, Tensor
 from rknn_legalize.load import interface
 from rknn_legalize.load.files import Source, read
 from rknn_legalize.load.importer import Imported, import_graph
@@ -72,12 +72,16 @@ class Pipeline:
             yield
         except Declined as error:
             raise ModelError(f"the model is too large: {error}") from None
+        except UnicodeDecodeError:
+            raise ModelError("the model has text that is not UTF-8: the file is damaged") from None
         except (LegalizeError, MemoryError, OSError):
             raise
         except Exception as error:
             try:
                 path = write_scratch(self.source, self.runtime.scratch / "suspect.onnx")
-                self.runtime.call("load", str(path))
+                inputs = {v.name: Tensor.of_type(v.type) for v in self.source.model.graph.input}
+                static = {name: tensor for name, tensor in inputs.items() if tensor.static}
+                self.runtime.call("try_out", str(path), random_sample(static, 0))
             except RuntimeFailure as failure:
                 raise ModelError(f"the model is not valid: {failure}") from error
             raise VerificationError(

@@ -21,6 +21,10 @@ def size_violations(node: Node, target: Target) -> Iterator[Violation]:
         if not transpose_fits(node.x.shape, perm := permutation_of(node), target):
             shape = list(node.x.shape)
             yield Violation("transpose.size", f"{shape} is too large to transpose by {perm}")
+    elif node.kind == "Reshape" and node.x.rank == node.y.rank == 4 and node.x.producer:
+        if any(reader.kind != "Output" for reader in node.y.readers):
+            positions = max(math.prod(tensor.shape[2:]) for tensor in (node.x, node.y))
+            yield from at_most(target, "reshape.positions", "the count of positions", positions)
     elif node.kind == "Softmax" and target.placement("Softmax over channels") == "npu":
         classes = node.x.shape[node.attrs["axis"]]
         batch = node.x.shape[0] if node.x.rank > 2 and node.attrs["axis"] % node.x.rank else 1
@@ -43,7 +47,7 @@ def size_violations(node: Node, target: Target) -> Iterator[Violation]:
         if node.data(1) is None:
             yield from at_most(target, "matmul.depth", "the summed axis", depth)
     elif node.kind == "Gather" and node.data(1) is not None and node.x.rank > 2:
-        yield from at_most(target, "tensor.copy_width", "width", node.x.shape[-1])
+        yield from at_most(target, "tensor.pool_width", "width", node.x.shape[-1])
     elif node.kind in LAYERS and node.y.rank in (3, 4) and node.y.dtype.kind == "f":
         yield from _layer_violations(node, target)
 
@@ -51,7 +55,9 @@ def size_violations(node: Node, target: Target) -> Iterator[Violation]:
 def _layer_violations(node: Node, target: Target) -> Iterator[Violation]:
     shapes = [node.y.shape] + [node.x.shape] * (node.x.rank == node.y.rank)
     batch, channels, *_, width = map(max, zip(*shapes, strict=True))
-    if node.kind in (*COPIES, *POOLS):
+    if node.kind in ("Pad", *POOLS):
+        yield from at_most(target, "tensor.pool_width", "width", width)
+    elif node.kind in COPIES:
         yield from at_most(target, "tensor.copy_width", "width", width)
     else:
         yield from at_most(target, "tensor.width", "width", width)

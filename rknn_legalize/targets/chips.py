@@ -12,6 +12,8 @@ DOT_PRODUCT_TOKENS = {"rv1103b": 512}
 PADDED_ROWS_CHANNELS = {"rk3576": math.inf, "rk3588": 4}
 # Measured: where a Relu takes the Add or Mul before it to the CPU, if an operand is irregular.
 RELU_DRAGS_TO_CPU = ("rv1103b",)
+# Measured: where a map thousands of rows high does not finish building.
+SLOW_WHEN_HIGH = ("rk3576",)
 POWER_OF_TWO_DECONV = ("rk3566", "rk3588")
 
 _FEW_CPU_LAYERS = frozenset(

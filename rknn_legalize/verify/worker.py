@@ -33,8 +33,10 @@ def run_session(session: Any, known: Feeds) -> Feeds:
     return {value.name: got for value, got in zip(session.get_outputs(), results, strict=True)}
 
 
-def load(model: str) -> None:
-    open_session(model)
+def try_out(model: str, feeds: Feeds) -> None:
+    session = open_session(model)
+    if all(value.name in feeds for value in session.get_inputs()):
+        run_session(session, feeds)
 
 
 def evaluate(model: str | bytes, feeds: Feeds) -> list[np.ndarray]:
