@@ -97,7 +97,8 @@ def _run(b: Builder, node: Node, x: Tensor, direction: int) -> tuple[list[Tensor
         if not (state := node.input(index)) or state.scalar == 0:
             return None
         own = b.slice(state, node.attrs["layout"], direction, direction + 1)
-        return b.transpose(b.reshape(own, 1, 1, batch, hidden), 0, 3, 2, 1)
+        own = b.transpose(b.reshape(own, 1, 1, batch, hidden), 0, 3, 2, 1)
+        return _walled(b, own) if steps > 1 else own
 
     h, c, outputs = initial(5), initial(6), {}
     backward = direction or node.attrs["direction"] == "reverse"
@@ -111,7 +112,7 @@ def _run(b: Builder, node: Node, x: Tensor, direction: int) -> tuple[list[Tensor
 
 
 def _walled(b: Builder, x: Tensor) -> Tensor:
-    """An identity MaxPool. From any later Transpose the toolkit searches back through every path,
+    """An identity MaxPool. From any Transpose the toolkit searches along every path,
     which takes exponential time; it passes a Conv, but stops at a pool."""
     y = b.MaxPool(b.reshape(x, *x.shape[:2], 1, -1), kernel_shape=[2, 1], pads=[1, 0, 0, 0])
     return b.reshape(y, *x.shape)
@@ -126,6 +127,7 @@ def unroll_recurrence(node: Node, target: Target, b: Builder) -> list[Tensor]:
     batch_first, directions = node.attrs["layout"], node.inputs[1].shape[0]
     x = b.transpose(b.reshape(node.x, 1, *node.x.shape), 0, 3, *((1, 2) if batch_first else (2, 1)))
     batch, steps = x.shape[2:]
+    x = _walled(b, x) if steps > 1 else x
     require(
         not (lengths := node.input(4)) or lengths.scalar == steps, "its sequences differ in length"
     )

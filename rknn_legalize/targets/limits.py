@@ -99,7 +99,7 @@ _RECORDS = (
     Limit("tensor.copy_width", "Width of a Slice, Split or Concat", MEASURED, _SHRINK,
           _each(16382, 8192, 8192, None, None, 8192, 16382)),
     Limit("matmul.columns", "Last axis of a MatMul's result", MEASURED, "use --host-tail",
-          _each(8192, 8192, None, None, None, None, 8192)),
+          _each(8192, 8192, None, None, None, None, 4096)),
     Limit("matmul.depth", "Summed axis of a MatMul of two tensors", MANUAL, _SHRINK, 8192),
     Limit("tensor.pool_width", "Width of a Pad or a pool", MEASURED, _SHRINK, 8192),
     Limit("tensor.height", "Height of a Pad or a pool", MEASURED, _SHRINK,
