@@ -28,7 +28,14 @@ KEYS = [f"{family}/{precision}" for family in FAMILIES for precision in precisio
 RANKS = ["npu", "cpu", "none"]
 
 # Building these is no proof that they work, or they cannot be built on their own.
+_NO_LAYER = """BlackmanWindow ConcatFromSequence ConstantOfShape DeformConv Dropout EyeLike
+    HammingWindow HannWindow MelWeightMatrix NegativeLogLikelihoodLoss Optional OptionalGetElement
+    OptionalHasElement RandomNormal RandomUniform Range SequenceAt SequenceConstruct SequenceEmpty
+    SequenceErase SequenceInsert SequenceLength SequenceMap Shape Size SplitToSequence
+    StringNormalizer TfIdfVectorizer""".split()
 STATED = {
+    # Loading folds most of these away. The manual lists no layer for one that is left.
+    **dict.fromkeys(_NO_LAYER, "none"),
     "QuantizeLinear": "npu",  # absorbed into the layers beside them
     "DequantizeLinear": "npu",
     "Constant": "npu",

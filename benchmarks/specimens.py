@@ -51,6 +51,10 @@ def integers(s: Any, _: str) -> str:
     return s.input(*SHAPE, dtype="int32")
 
 
+def quantized(s: Any, x: str) -> str:
+    return s.QuantizeLinear(x, 0.1, np.uint8(0))
+
+
 def reshaped(*shape: int) -> Draw:
     return lambda s, x: s.Reshape(x, list(shape))
 
@@ -221,6 +225,14 @@ SPECIMENS["GridSample"] = lambda s, x: s.GridSample(x, s.Tanh(s.input(1, 12, 20,
 SPECIMENS["NonMaxSuppression"] = lambda s, x: s.NonMaxSuppression(
     s.Reshape(x, [1, 960, 4]), s.Reshape(twin(s, x), [1, 4, 960]), [5], [0.5]
 )
+BYTES, SCALE = np.ones((16, 16, 1, 1), np.uint8), (0.1, np.uint8(0))
+add("BitShift", np.uint8(1), given=quantized, direction="LEFT")
+add("ConvInteger", BYTES, given=quantized)
+add("MatMulInteger", np.ones((20, 8), np.uint8), given=quantized)
+add("QLinearConv", *SCALE, BYTES, *SCALE, *SCALE, given=quantized)
+add("QLinearMatMul", *SCALE, np.ones((20, 8), np.uint8), *SCALE, *SCALE, given=quantized)
+add("Multinomial", given=reshaped(16, 240))
+add("SoftmaxCrossEntropyLoss", np.zeros((1, 12, 20), np.int64))
 add("DynamicQuantizeLinear", count=3)
 add("STFT", 32, np.hanning(64), 64, given=reshaped(1, 3840, 1))
 add("DFT", given=reshaped(192, 20, 1), onesided=1)

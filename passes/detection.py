@@ -7,7 +7,7 @@ from rknn_legalize.graph import Node, Tensor
 from rknn_legalize.passes.blocks import barrier, even_parts, pointwise
 from rknn_legalize.rules import rule
 from rknn_legalize.schema import permutation_of, slices_of
-from rknn_legalize.targets import Target
+from rknn_legalize.targets import UNBOUNDED, Target, chips
 
 
 def _untransposed(x: Tensor) -> tuple[Tensor, list[int]]:
@@ -63,11 +63,12 @@ def decode_boxes_per_scale(node: Node, target: Target, b: Builder) -> Tensor | N
         return None
     expectation, bias = np.kron(np.eye(sides), weight.ravel()), node.input(2)
     distances = []
-    most = min(target.bound("softmax.positions"), target.bound("tensor.pool_width"))
+    reshaped = chips.RESHAPE_POSITIONS.get(target.family, UNBOUNDED)
+    most = min(target.bound("softmax.positions"), reshaped)
     for image in (band for each in _scales(b, reshape.x) for band in _bands(b, each, most)):
         y = b.Softmax(b.reshape(image, n * sides, bins, *image.shape[2:]), axis=1)
         y = pointwise(b, b.reshape(y, *image.shape), expectation, bias and b.Tile(bias, [sides]))
         distances.append(b.reshape(y, n, sides, -1))
-    if node.y.shape[-1] > most:  # or the toolkit joins the maps, and flattens them on the CPU
+    if node.y.shape[-1] > reshaped:  # or the toolkit joins the maps, and flattens them on the CPU
         distances[-1] = barrier(b, distances[-1], firm=True)
     return b.reshape(b.concat(distances, 2), *node.y.shape)

@@ -143,6 +143,25 @@ def stay_channels_first(node: Node, target: Target, b: Builder) -> Tensor | None
     return _channels_last(b, b.copy(node, *operands)[0], node.y)
 
 
+@rule("Slice", "Concat", stage="simplify")
+def shift_channels_first(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """A Slice or Concat of tokens(x) along height or width is the same on x."""
+    parts = node.inputs if node.op == "Concat" else [node.x]
+    images = [x for part in parts if (x := _channels_first(part))]
+    if not _lacks_norms(target) or len(images) < len(parts) or node.y.rank != 4:
+        return None
+    if node.y.shape[::3] != node.x.shape[::3] or images[0].shape[0] != node.y.shape[0]:
+        return None
+    images = [
+        b.reshape(x, *x.shape[:2], *part.shape[1:3]) for x, part in zip(images, parts, strict=True)
+    ]
+    if node.op == "Concat":
+        return _channels_last(b, b.concat(images, node.attrs["axis"] % 4 + 1), node.y)
+    if not (part := _part(node, 0)):
+        return None
+    return _channels_last(b, b.slice(images[0], part[0] + 1, part[1].start, part[1].stop), node.y)
+
+
 @rule("MatMul", repairs="optimizer.pattern")
 def swap_attention_product(node: Node, target: Target, b: Builder) -> Tensor | None:
     """v p' = (p v')'"""

@@ -72,7 +72,8 @@ class Builder:
         inputs = [*operands, *node.inputs[len(operands) :]]
         results = self.add(node.op, inputs, node.attrs | attrs, len(node.outputs), node.domain)
         if copied := results[0].producer:
-            copied.captured = node.captured
+            copied.captured, copied.source = node.captured, node.source
+            copied.name, copied.origin = node.name, node.origin
         return results
 
     def inline(self, graph: Graph, actual: Sequence[Tensor], owner: Node) -> list[Tensor]:

@@ -109,7 +109,7 @@ def layer_cycles(node: Node, target: Target) -> float:
     return engine.convolution(shapes) if shapes else engine.moving(_traffic(node, engine))
 
 
-def node_cost(node: Node, target: Target) -> float:
+def _node_cost(node: Node, target: Target) -> float:
     """What the driver minimizes: time, with a little weight on layer count and file size."""
     cost = LAYER_CYCLES + layer_cycles(node, target)
     cost += sum(tensor.size for tensor in node.inputs if tensor.data is not None) / 2
@@ -118,6 +118,13 @@ def node_cost(node: Node, target: Target) -> float:
     if placement_of(node, target) == "cpu":
         cost += CPU_CYCLES[0] + CPU_CYCLES[1] * max((t.size for t in _variables(node)), default=0)
     return cost
+
+
+def replacement_cost(nodes: list[Node], target: Target) -> float:
+    """With a charge for the largest tensor, since these chips have little working memory."""
+    engine = _engine(target)
+    largest = max((engine.stored(t.shape) for node in nodes for t in _variables(node)), default=0)
+    return sum(_node_cost(node, target) for node in nodes) + engine.moving(largest)
 
 
 def load_time_ms(weight_bytes: float, operators: int, storage: str) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rknn_legalize.builder import Builder, Declined
-from rknn_legalize.cost import node_cost
+from rknn_legalize.cost import replacement_cost
 from rknn_legalize.fit import violations
 from rknn_legalize.fit.quantized import is_quantized
 from rknn_legalize.fit.violation import Violation
@@ -109,7 +109,11 @@ class Driver:
             )
             tried += group
             winner = min(drafts, key=lambda draft: draft.cost, default=None)
-            if winner and not broken and winner.cost >= CLEAR_GAIN * node_cost(node, self.target):
+            if (
+                winner
+                and not broken
+                and winner.cost >= CLEAR_GAIN * replacement_cost([node], self.target)
+            ):
                 reasons.append(f"{winner.rule.id} declined: it is not estimated to be faster")
                 winner = None
             for draft in drafts:
@@ -171,7 +175,7 @@ class Driver:
             else:
                 kept.append(node)
         draft.nodes = [node for node in kept if node.alive]
-        draft.cost = sum(node_cost(node, self.target) for node in draft.nodes)
+        draft.cost = replacement_cost(draft.nodes, self.target)
 
     def commit(self, node: Node, draft: Draft, reason: str) -> None:
         named = [tensor.name for tensor in node.outputs if tensor.name]

@@ -99,10 +99,7 @@ def cut(graph: Graph, head: set[Node], tail: set[Node], evaluate: Evaluate) -> P
 def _copied(inputs: list[Tensor], outputs: dict[str, Tensor], evaluate: Evaluate) -> Graph:
     b, copies = Builder(evaluate, budget=1 << 30), {tensor: tensor.twin() for tensor in inputs}
     for node in ancestors(outputs.values(), inputs):
-        b.origin = node.origin
         results = b.copy(node, *(copies.get(tensor, tensor) for tensor in node.inputs))
-        if made := results[0].producer:
-            made.name, made.source = node.name, node.source
         for old, new in zip(node.outputs, results, strict=True):
             copies[old] = new
             if not new.static:

@@ -459,6 +459,11 @@ def transposed_attention(s, x):
     return s.Reshape(s.MatMul(v, s.Transpose(odds, perm=[0, 1, 3, 2])), [1, 32, 12, 20])
 
 
+def rolled(s, x):
+    tokens = s.Transpose(x, perm=[0, 2, 3, 1])
+    return s.Concat(s.Slice(tokens, [3], [12], [1]), s.Slice(tokens, [0], [3], [1]), axis=1)
+
+
 def sliced_rows(s, x):
     rows = s.Reshape(s.conv(x, 16, 1), [1, 12, 20])
     return s.Mul(s.Slice(rows, [0], [6], [1]), s.Slice(rows, [6], [12], [1]))
@@ -468,4 +473,5 @@ case("decode-boxes-per-scale", detector)
 case("shield-result", sliced_rows)
 for name in ("split-projection", "linear-as-conv", "stay-channels-first"):
     case(name, block)
+case("shift-channels-first", rolled)
 case("swap-attention-product", transposed_attention, platform="rk3588")

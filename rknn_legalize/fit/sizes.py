@@ -18,7 +18,8 @@ LAYERS = (*sorted(ELEMENTWISE), *CONVOLUTIONS, *COPIES, *POOLS)
 
 def size_violations(node: Node, target: Target) -> Iterator[Violation]:
     if node.kind == "Transpose":
-        if not transpose_fits(node.x.shape, perm := permutation_of(node), target):
+        perm = permutation_of(node)
+        if not transpose_fits(node.x.shape, perm, target) and not _part_of_attention(node):
             shape = list(node.x.shape)
             yield Violation("transpose.size", f"{shape} is too large to transpose by {perm}")
     elif node.kind == "Reshape" and node.x.rank == node.y.rank == 4 and node.x.producer:
@@ -75,3 +76,13 @@ def _transposed_by_the_toolkit(node: Node) -> bool:
         return node.x.rank == 4 and reduced_axes(node) == [3]
     matrix = node.kind == "MatMul" and node.data(1) is not None and node.inputs[1].rank == 2
     return matrix and node.x.rank == 4 and bool(node.x.made_by("Conv", *POOLS))
+
+
+def _part_of_attention(transpose: Node) -> bool:
+    """The toolkit has a layout of its own for a product of two tensors, and drops these."""
+    readers = list(transpose.y.readers)
+    readers += [
+        after for each in readers if each.kind in ("Mul", "Div") for after in each.y.readers
+    ]
+    products = [each for each in (transpose.x.producer, *readers) if each and each.kind == "MatMul"]
+    return any(all(tensor.data is None for tensor in each.inputs) for each in products)

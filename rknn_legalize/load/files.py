@@ -1,5 +1,6 @@
 """Reads a model and its external data, and refuses what is not one."""
 
+import copy
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +45,7 @@ class Source:
 
 def read(origin: onnx.ModelProto | str | Path) -> Source:
     if isinstance(origin, onnx.ModelProto):
-        return _take_apart(onnx.ModelProto.FromString(origin.SerializeToString()), None)
+        return _take_apart(copy.deepcopy(origin), None)
     path = Path(origin)
     try:
         return _take_apart(_parse(path), path)

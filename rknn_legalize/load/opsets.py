@@ -155,6 +155,12 @@ def _range(b: Builder, call: Call) -> None:
     call.inputs = [b.reshape(t) if t.static and t.size == 1 else t for t in call.inputs]
 
 
+@converts("EyeLike")
+def _eye_like(b: Builder, call: Call) -> None:
+    if call.x.static:  # only its type matters, so the node folds
+        call.inputs = [np.zeros(call.x.shape, call.x.dtype)]
+
+
 @converts("Scatter")
 def _scatter(b: Builder, call: Call) -> None:
     call.op = "ScatterElements"

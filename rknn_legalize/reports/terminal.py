@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
@@ -86,7 +87,8 @@ class Terminal:
                 for each in group:
                     self.line(f'  {each.rule}: {each.op} "{each.node}": {each.reason}')
             else:
-                self.line(f"  {len(group):>3} {group[0].rule}: {group[0].reason}"[:99])
+                text = f"{group[0].rule}: {group[0].reason}"
+                self.line(f"  {len(group):>3} {textwrap.shorten(text, 92, placeholder=' ...')}")
         if rest:
             self.line(f"      {rest} (-v lists all)", "dim")
 
@@ -110,7 +112,7 @@ class Terminal:
             elif first.severity != "cpu":
                 self.line(f"  try: {first.advice}")
         if rest:
-            self.line(f"{rest} kinds of layer on the CPU or not checked (-v lists all)", "dim")
+            self.line(f"{rest} of other kinds, on the CPU or not checked (-v lists all)", "dim")
 
     def details(self, report: Report) -> None:
         for line in wording.interface_lines(report):

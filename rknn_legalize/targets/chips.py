@@ -14,6 +14,8 @@ PADDED_ROWS_CHANNELS = {"rk3576": math.inf, "rk3588": 4}
 RELU_DRAGS_TO_CPU = ("rv1103b",)
 # Measured: where a map thousands of rows high does not finish building.
 SLOW_WHEN_HIGH = ("rk3576",)
+# Measured: the positions past which a Reshape moves to the CPU.
+RESHAPE_POSITIONS = {"rv1106": 8192, "rk2118": 32768}
 POWER_OF_TWO_DECONV = ("rk3566", "rk3588")
 
 _FEW_CPU_LAYERS = frozenset(

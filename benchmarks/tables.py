@@ -1,0 +1,72 @@
+"""Writes the tables in docs/ that come from the targets and the rules.
+
+python -m benchmarks.tables
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rknn_legalize.reports.listings import bound_text, source_text
+from rknn_legalize.rules import STAGES, all_rules
+from rknn_legalize.targets import FAMILIES, LIMITS, chips, measured, precisions_of
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [head, ["---"] * len(head), *rows]
+    return "".join("| " + " | ".join(c.replace("|", "\\|") for c in row) + " |\n" for row in lines)
+
+
+def families() -> str:
+    rows = []
+    for family, members in FAMILIES.items():
+        fused = sorted(op.removesuffix("Formula") for op in chips.fusions(family, "Conv"))
+        cpu = str(len(chips.cpu_layers(family)))
+        rows.append(
+            (family, ", ".join(members), ", ".join(precisions_of(family)), cpu, ", ".join(fused))
+        )
+    return table(("Family", "Chips", "Precision", "CPU layer types", "Fused into a Conv"), rows)
+
+
+def limits() -> str:
+    rows = ((f"`{e.id}`", e.sentence, bound_text(e), source_text(e)) for e in LIMITS.values())
+    return table(("Id", "Limit", "Bound", "Source"), rows)
+
+
+def operators() -> str:
+    placement, groups = measured("placement"), dict[tuple[str, ...], list[str]]()
+    for form, row in placement["forms"].items():
+        cells: dict[str, dict[str, None]] = {}
+        for key, cell in zip(placement["targets"], row.split(), strict=True):
+            cells.setdefault(key.split("/")[0], {})[cell.replace("none", "no")] = None
+        groups.setdefault(tuple(" / ".join(cell) for cell in cells.values()), []).append(form)
+    ordered = sorted(groups, key=lambda row: (-str(row).count("npu"), -str(row).count("cpu"), row))
+    return table(
+        ("Operators and forms", *FAMILIES), (("; ".join(groups[row]), *row) for row in ordered)
+    )
+
+
+def rules() -> str:
+    sections: dict[str, list[tuple[str, ...]]] = {}
+    for rule in all_rules().values():
+        when = ", ".join(f"`{id_}`" for id_ in rule.repairs) or STAGES[rule.stage]
+        when += "; `--optimize`" if rule.faster and rule.repairs else ""
+        file = rule.rewrite.__module__.rpartition(".")[2]
+        sections.setdefault(file, []).append((f"`{rule.id}`", rule.identity, when))
+    head = ("Rule", "Identity", "When")
+    return "\n".join(f"### {file}.py\n\n{table(head, rows)}" for file, rows in sections.items())
+
+
+TABLES = {each.__name__: each for each in (families, limits, operators, rules)}
+
+
+def refreshed(text: str) -> str:
+    pattern = r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)"
+    return re.sub(pattern, lambda found: found[1] + TABLES[found[2]]() + found[3], text, flags=re.S)
+
+
+if __name__ == "__main__":
+    for page in DOCS.glob("*.md"):
+        page.write_text(refreshed(page.read_text("utf-8")), "utf-8")
