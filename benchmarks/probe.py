@@ -105,7 +105,9 @@ def main() -> None:
                 path.write_bytes(models[name][0])
                 feeds = feeds_for(specimen_model(name))
                 fresh[name][key] = outcome(
-                    toolkit.build(path, family, [feeds], precision == "int8")
+                    toolkit.build(
+                        path, family, [feeds], precision == "int8" and "QLinear" not in name
+                    )
                 )
             print(key, "done", flush=True)
     stored = json.loads(RESULTS.read_text())["specimens"] if RESULTS.exists() else {}

@@ -229,8 +229,10 @@ BYTES, SCALE = np.ones((16, 16, 1, 1), np.uint8), (0.1, np.uint8(0))
 add("BitShift", np.uint8(1), given=quantized, direction="LEFT")
 add("ConvInteger", BYTES, given=quantized)
 add("MatMulInteger", np.ones((20, 8), np.uint8), given=quantized)
-add("QLinearConv", *SCALE, BYTES, *SCALE, *SCALE, given=quantized)
-add("QLinearMatMul", *SCALE, np.ones((20, 8), np.uint8), *SCALE, *SCALE, given=quantized)
+for op, weight in (("QLinearConv", BYTES), ("QLinearMatMul", np.ones((20, 8), np.uint8))):
+    SPECIMENS[op] = lambda s, x, op=op, weight=weight: s.DequantizeLinear(
+        s.node(op, quantized(s, x), *SCALE, weight, *SCALE, *SCALE), *SCALE
+    )
 add("Multinomial", given=reshaped(16, 240))
 add("SoftmaxCrossEntropyLoss", np.zeros((1, 12, 20), np.int64))
 add("DynamicQuantizeLinear", count=3)

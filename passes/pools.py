@@ -81,13 +81,15 @@ def max_of_shifts(node: Node, target: Target, b: Builder) -> Tensor:
     )
     for position, axis in enumerate(axes, 2):
         require(axis.kernel <= 64, "there would be too many slices")
-        taps = np.arange(axis.out)[:, None] * axis.stride - axis.before
+        step = 1 if axis.kernel > 4 else axis.stride  # one strided Slice at the end, not one a tap
+        taps = np.arange(0, (axis.out - 1) * axis.stride + 1, step)[:, None] - axis.before
         taps = taps + np.arange(axis.kernel) * axis.dilation
         inside = (taps >= 0) & (taps < axis.size)
         require(inside.any(axis=1).all(), "a window holds nothing but padding")
         first = np.where(inside, taps, axis.size).min(axis=1, keepdims=True)
         last = np.where(inside, taps, -1).max(axis=1, keepdims=True)
         y = b.reduce("Max", [take(b, y, position, each) for each in taps.clip(first, last).T])
+        y = subsample(b, y, position, axis.stride // step)
     return b.reshape(y, *node.y.shape)
 
 

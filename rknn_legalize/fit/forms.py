@@ -173,7 +173,11 @@ _CLASSIFIERS: dict[str, Callable[[Node], str]] = {
 
 def form_of(node: Node) -> str:
     if node.kind in _DIFFERENT_ON_INTEGERS and node.y.dtype.kind != "f":
-        return "arithmetic on integers"
+        return (
+            f"{node.op} of integers"
+            if node.op in ("Add", "Sub", "Div")
+            else "other arithmetic on integers"
+        )
     detail = _CLASSIFIERS[node.kind](node) if node.kind in _CLASSIFIERS else ""
     return f"{node.kind} {detail}".strip()
 

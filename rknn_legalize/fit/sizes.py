@@ -58,9 +58,10 @@ def _layer_violations(node: Node, target: Target) -> Iterator[Violation]:
     batch, channels, *_, width = map(max, zip(*shapes, strict=True))
     if node.kind in ("Pad", *POOLS):
         yield from at_most(target, "tensor.pool_width", "width", width)
-    elif node.kind in COPIES:
+    elif node.kind in COPIES or math.prod(node.y.shape[2:-1]) == 1:
+        # A signal's layers are turned upright together, or the toolkit turns its Slices back.
         yield from at_most(target, "tensor.copy_width", "width", width)
-    else:
+    if node.kind in ELEMENTWISE or node.kind in CONVOLUTIONS:
         yield from at_most(target, "tensor.width", "width", width)
     if node.kind in ("Pad", *POOLS) and node.y.rank == 4:
         yield from at_most(target, "tensor.height", "height", max(shape[2] for shape in shapes))

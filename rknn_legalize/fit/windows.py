@@ -77,6 +77,7 @@ def _transposed(window: Window, target: Target) -> Iterator[Violation]:
             yield Violation(
                 "deconv.pad", f"pad is {pad}, and must be below the kernel, {axis.span}"
             )
+        yield from at_most(target, "deconv.lead", "kernel - 1 - pad", axis.span - 1 - axis.before)
         if axis.out > (most := axis.stride * (axis.size - 1) - axis.before + 1):
             yield Violation("deconv.output_size", f"output is {axis.out}, the limit is {most}")
 

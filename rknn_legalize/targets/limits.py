@@ -83,6 +83,8 @@ _RECORDS = (
     Limit("deconv.dilation", "ConvTranspose dilation, unless the kernel is 1", MANUAL, _SMALLER, 1),
     Limit("deconv.pad", "ConvTranspose pad, which is also below the kernel (T1, T2)", MANUAL,
           _SMALLER, 15),
+    Limit("deconv.lead", "ConvTranspose: dilated kernel - 1 - leading pad", MEASURED, _SMALLER,
+          {"rk3566": 15, "rk3588": 15}),
     Limit("deconv.group", "ConvTranspose is dense or depthwise", MANUAL, _SMALLER),
     Limit("deconv.output_size", "ConvTranspose output is at most stride x (input - 1) - pad + 1 "
           "(T3, T4)", MANUAL, "leave this limit off", default=False),
@@ -96,7 +98,7 @@ _RECORDS = (
     Limit("pool.counted_padding", "AveragePool counts its padding", MANUAL, _RUN),
     Limit("tensor.width", "Width of a convolution or an element-wise layer", MEASURED, _SHRINK,
           _each(16382, 12000, 12000, 16382, 12000, 16382, 12000)),
-    Limit("tensor.copy_width", "Width of a Slice, Split or Concat", MEASURED, _SHRINK,
+    Limit("tensor.copy_width", "Width of a Slice, Split or Concat, or of any 1-D layer", MEASURED, _SHRINK,
           _each(16382, 8192, 8192, None, None, 8192, 16382)),
     Limit("matmul.columns", "Last axis of a MatMul's result", MEASURED, "use --host-tail",
           _each(8192, 8192, None, None, None, None, 4096)),
