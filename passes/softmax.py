@@ -35,3 +35,9 @@ def softmax_by_definition(node: Node, target: Target, b: Builder) -> Tensor:
         return b.Div(powers, pointwise(b, powers, np.ones((1, x.shape[1]))))
 
     return over_channels(b, node.x, node.attrs["axis"], normalize)
+
+
+@rule("Softmax", repairs="softmax.single")
+def softmax_of_one_value(node: Node, target: Target, b: Builder) -> Tensor:
+    """Softmax([x]) = 1 = Sigmoid(x) + Sigmoid(-x), which keeps the model's input in use"""
+    return b.Add(b.Sigmoid(node.x), b.Sigmoid(b.Neg(node.x)))

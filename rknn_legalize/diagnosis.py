@@ -79,3 +79,10 @@ def as_written(
     for each in findings:
         each.repairable = True
     return [each for each in findings if target.enforces(each.id)]
+
+
+def mark_repairable(before: list[Finding], after: list[Finding]) -> None:
+    left = {(each.origin, each.severity): each for each in after}
+    for each in before:
+        remaining = left.get((each.origin, each.severity))
+        each.repairable, each.declined = not remaining, remaining.declined if remaining else []

@@ -9,6 +9,7 @@ from rknn_legalize.fit import violations
 from rknn_legalize.fit.quantized import is_constant
 from rknn_legalize.folding import Evaluate
 from rknn_legalize.graph import Graph, Node, Tensor, ancestors
+from rknn_legalize.reports.schema import Finding
 from rknn_legalize.targets import Target
 
 
@@ -107,3 +108,22 @@ def _copied(inputs: list[Tensor], outputs: dict[str, Tensor], evaluate: Evaluate
     for old, new in copies.items():
         new.name = old.name
     return Graph([copies[t] for t in inputs], [copies.get(t, t) for t in outputs.values()], outputs)
+
+
+def suggest(findings: list[Finding], graph: Graph, target: Target) -> None:
+    """Adds the host option that would leave most on the chip to the advice of what is stuck."""
+    stuck = [each for each in findings if each.severity == "error" and not each.repairable]
+    if not stuck:
+        return
+    total, best, most = len(graph.nodes()), "", 0
+    for head, tail in ((False, True), (True, False), (True, True)):
+        if (chosen := plan(graph, target, head, tail)) and (
+            left := total - sum(map(len, chosen))
+        ) > most:
+            best, most = (
+                " ".join(["--host-head HEAD.onnx"] * head + ["--host-tail TAIL.onnx"] * tail),
+                left,
+            )
+    for each in stuck:
+        if best and each.op not in ("input", "output"):
+            each.advice += f"; {best} would leave {most} of {total} operators on the chip"

@@ -6,12 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import onnx
-from onnx import helper
 
 from rknn_legalize import host, ranges
 from rknn_legalize.builder import Declined
 from rknn_legalize.cost import estimate
-from rknn_legalize.diagnosis import as_written, diagnose
+from rknn_legalize.diagnosis import as_written, diagnose, mark_repairable
 from rknn_legalize.driver import Driver
 from rknn_legalize.errors import LegalizeError, ModelError, UsageError, VerificationError, unknown
 from rknn_legalize.export import export, name_everything
@@ -23,7 +22,7 @@ from rknn_legalize.load.files import Source, read
 from rknn_legalize.load.importer import Imported, import_graph
 from rknn_legalize.load.tidy import opset_of, tidy
 from rknn_legalize.options import Options
-from rknn_legalize.reports.schema import Finding, HostPart, Report
+from rknn_legalize.reports.schema import HostPart, Report
 from rknn_legalize.result import Result
 from rknn_legalize.rules import all_rules
 from rknn_legalize.save import write_scratch
@@ -61,7 +60,9 @@ class Pipeline:
         self.source = read(model)
         with self.guarded():
             tidy(self.source, self.notes)
-            self.symbolic = self.shape_interface()
+            self.symbolic = interface.apply_options(
+                self.source, options, runtime.evaluate, self.notes
+            )
         if (opset := opset_of(self.source.model)) != OPSET:
             self.notes.append(f"Opset {opset} was converted to {OPSET}.")
 
@@ -89,34 +90,6 @@ class Pipeline:
                 "if it runs in onnxruntime, this is a fault of rknn-legalize"
             ) from error
 
-    def shape_interface(self) -> list[str]:
-        options, source = self.options, self.source
-        if options.outputs:
-            interface.cut(source, {}, options.outputs)
-        shapes, types = dict(options.input_shapes), {}
-        given = {value.name for value in source.model.graph.input}
-        for name in options.inputs:
-            if name in shapes and name not in given:
-                types[name] = helper.make_tensor_type_proto(
-                    onnx.TensorProto.FLOAT, shapes.pop(name)
-                )
-        if types and len(types) == len(options.inputs):
-            interface.cut(source, types, ())
-        symbolic = interface.fix_shapes(source, shapes, self.notes)
-        interface.fix_values(source, options.fixed_inputs)
-        if len(types) < len(options.inputs):
-            tensors = import_graph(source, self.runtime.evaluate).tensors
-            for name in (name for name in options.inputs if name not in types):
-                if name not in tensors:
-                    raise unknown("tensor", name, tensors)
-                if not tensors[name].static:
-                    raise UsageError(
-                        f'the shape of "{name}" is unknown: give it with --input-shape'
-                    )
-                types[name] = tensors[name].type_proto()
-            interface.cut(source, {name: types[name] for name in options.inputs}, ())
-        return symbolic
-
     def start(self, target: Target, optimize: bool) -> tuple[Imported, Driver, Report]:
         imported = import_graph(self.source, self.runtime.evaluate)
         driver = Driver(target, self.runtime.evaluate, optimize)
@@ -134,8 +107,8 @@ class Pipeline:
             _describe(report, graph, target)
             driver.run(graph)
             left = diagnose(graph, target, driver.declined)
-            _mark_repairable(found, left)
-            _suggest_host(found, graph, target)
+            mark_repairable(found, left)
+            host.suggest(found, graph, target)
             report.findings = (
                 as_written(self.source, target, self.symbolic, imported.decided) + found
             )
@@ -177,16 +150,12 @@ class Pipeline:
                 self.runtime, reference, imported.tensors, samples, self.options.data is not None,
                 self.options.tolerance,
             )  # fmt: skip
-            joined = ranges.joined_outputs(graph)
-            peaks = verifier.peaks_of_original(
-                [part.name for each in joined for part in each.parts]
-            )
-            self.handle_joined(report, graph, joined, peaks, target)
+            self.handle_joined_outputs(report, graph, verifier)
             driver.run(graph)
             parts = self.cut_for_host(graph, driver, target)
             name_everything(parts.main)
             report.findings = diagnose(parts.main, target, driver.declined)
-            _suggest_host(report.findings, parts.main, target)
+            host.suggest(report.findings, parts.main, target)
             report.fits, report.rewrites = not report.errors, driver.log
             report.cost_after = estimate(parts.main, target)
             _describe(report, parts.main, target)
@@ -201,21 +170,16 @@ class Pipeline:
             report.warnings += ranges.overflow_warning(verifier.peaks)
             return result, verifier
 
-    def handle_joined(
-        self, report: Report, graph: Graph, joined: list[ranges.Joined], peaks: dict, target: Target
-    ) -> None:
+    def handle_joined_outputs(self, report: Report, graph: Graph, verifier: Verifier) -> None:
+        joined = ranges.joined_outputs(graph)
+        peaks = verifier.peaks_of_original([part.name for each in joined for part in each.parts])
         unlike = [(each, span) for each in joined if (span := ranges.unlike_range(each, peaks))]
         if self.options.split_outputs:
             chosen = [each for each, _ in unlike]
             report.split_outputs = ranges.split_outputs(graph, chosen, self.runtime.evaluate)
             report.notes += [] if chosen else ["No output joins parts of very different range."]
-        elif target.precision == "int8":
-            report.warnings += [
-                f'The output "{each.name}" joins values up to {high:.3g} with values up to '
-                f"{low:.3g}. In int8 they share one scale, and the small ones, such as scores, "
-                "are lost. Use --split-outputs."
-                for each, (low, high) in unlike
-            ]
+        elif report.precision == "int8":
+            report.warnings += [ranges.joined_warning(each, *span) for each, span in unlike]
 
     def cut_for_host(self, graph: Graph, driver: Driver, target: Target) -> host.Parts:
         head, tail = self.options.host_head, self.options.host_tail
@@ -245,28 +209,3 @@ def _describe(report: Report, graph: Graph, target: Target) -> None:
     places = ((node, placement_of(node, target)) for node in graph.nodes())
     report.placement = {node.name or node.origin: names.get(at, at) for node, at in places}
     report.fused = fused_groups(graph, target)
-
-
-def _mark_repairable(before: list[Finding], after: list[Finding]) -> None:
-    left = {(each.origin, each.severity): each for each in after}
-    for each in before:
-        remaining = left.get((each.origin, each.severity))
-        each.repairable, each.declined = not remaining, remaining.declined if remaining else []
-
-
-def _suggest_host(findings: list[Finding], graph: Graph, target: Target) -> None:
-    stuck = [each for each in findings if each.severity == "error" and not each.repairable]
-    if not stuck:
-        return
-    total, best, most = len(graph.nodes()), "", 0
-    for head, tail in ((False, True), (True, False), (True, True)):
-        if (chosen := host.plan(graph, target, head, tail)) and (
-            left := total - sum(map(len, chosen))
-        ) > most:
-            best, most = (
-                " ".join(["--host-head HEAD.onnx"] * head + ["--host-tail TAIL.onnx"] * tail),
-                left,
-            )
-    for each in stuck:
-        if best and each.op not in ("input", "output"):
-            each.advice += f"; {best} would leave {most} of {total} operators on the chip"

@@ -81,6 +81,14 @@ def split_outputs(graph: Graph, chosen: list[Joined], evaluate: Evaluate) -> lis
     return splits
 
 
+def joined_warning(joined: Joined, low: float, high: float) -> str:
+    return (
+        f'The output "{joined.name}" joins values up to {high:.3g} with values up to {low:.3g}. In '
+        "int8 they share one scale, and the small ones, such as scores, are lost. "
+        "Use --split-outputs."
+    )
+
+
 def overflow_warning(peaks: Mapping[str, float]) -> list[str]:
     over = [(name, peak) for name, peak in peaks.items() if peak > FLOAT16_MAX]
     return [

@@ -283,6 +283,7 @@ case(
     lambda s, x: s.Softmax(s.conv(x, 16, 5000), axis=1),
     shape=(1, 16, 1, 4),
 )
+case("softmax-of-one-value", lambda s, x: s.Softmax(s.GlobalMaxPool(x), axis=3), platform="rk3588")
 case("stft-as-conv", lambda s, x: s.STFT(s.Reshape(x, [1, -1, 1]), 24, np.hanning(48), 48))
 case("dft-as-matmul", lambda s, x: s.DFT(s.Reshape(x, [96, 20, 2]), inverse=1))
 
@@ -464,6 +465,12 @@ def rolled(s, x):
     return s.Concat(s.Slice(tokens, [3], [12], [1]), s.Slice(tokens, [0], [3], [1]), axis=1)
 
 
+def windows(s, x):
+    grid = s.Reshape(s.Transpose(x, perm=[0, 2, 3, 1]), [1, 3, 4, 5, 4, 16])
+    tokens = s.Reshape(s.Transpose(grid, perm=[0, 1, 3, 2, 4, 5]), [15, 16, 16])
+    return s.MatMul(tokens, s.noise(16, 8))
+
+
 def sliced_rows(s, x):
     rows = s.Reshape(s.conv(x, 16, 1), [1, 12, 20])
     return s.Mul(s.Slice(rows, [0], [6], [1]), s.Slice(rows, [6], [12], [1]))
@@ -473,5 +480,6 @@ case("decode-boxes-per-scale", detector)
 case("shield-result", sliced_rows)
 for name in ("split-projection", "linear-as-conv", "stay-channels-first"):
     case(name, block)
+case("gather-tokens", windows, platform="rv1106")
 case("shift-channels-first", rolled)
 case("swap-attention-product", transposed_attention, platform="rk3588")

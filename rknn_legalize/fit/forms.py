@@ -15,14 +15,9 @@ def _spread(tensor: Tensor, result: Tensor) -> str:
     """How an operand is broadcast."""
     if tensor.size == 1:
         return "scalar"
-    if is_per_channel(tensor, result):
+    if result.rank > 1 and tensor.size == ((1,) * (result.rank - tensor.rank) + tensor.shape)[1]:
         return "per channel"
     return "full" if tensor.size == result.size else "broadcast"
-
-
-def is_per_channel(tensor: Tensor, result: Tensor) -> bool:
-    shape = (1,) * (result.rank - tensor.rank) + tensor.shape
-    return result.rank > 1 and tensor.size == shape[1]
 
 
 def _binary(node: Node) -> str:

@@ -14,43 +14,55 @@ ELEMENTWISE = UNARY | BINARY | {"PRelu", "BatchNormalization", "Where"}
 COPIES = ("Slice", "Split", "Concat", "Pad")
 POOLS = ("MaxPool", "AveragePool")
 LAYERS = (*sorted(ELEMENTWISE), *CONVOLUTIONS, *COPIES, *POOLS)
+WIDTH_TO_CHANNELS = [0, 3, 2, 1]  # how the toolkit brings a sum over the width to a 1x1 Conv
 
 
 def size_violations(node: Node, target: Target) -> Iterator[Violation]:
-    if node.kind == "Transpose":
-        perm = permutation_of(node)
-        if not transpose_fits(node.x.shape, perm, target) and not _part_of_attention(node):
-            shape = list(node.x.shape)
-            yield Violation("transpose.size", f"{shape} is too large to transpose by {perm}")
-    elif node.kind == "Reshape" and node.x.rank == node.y.rank == 4 and node.x.producer:
-        if any(reader.kind != "Output" for reader in node.y.readers):
+    match node.kind:
+        case "Transpose" if not _part_of_attention(node):
+            yield from _transposing(node, permutation_of(node), target)
+        case "Reshape" if node.x.rank == node.y.rank == 4 and _between_layers(node):
             positions = max(math.prod(tensor.shape[2:]) for tensor in (node.x, node.y))
             yield from at_most(target, "reshape.positions", "the count of positions", positions)
-    elif node.kind == "Softmax" and target.placement("Softmax over channels") == "npu":
-        classes = node.x.shape[node.attrs["axis"]]
-        batch = node.x.shape[0] if node.x.rank > 2 and node.attrs["axis"] % node.x.rank else 1
-        if classes == 1 == math.prod(node.x.shape[2:]):
-            yield Violation("softmax.single", "it is over a single value")
-        yield from at_most(target, "softmax.classes", "its length", classes)
-        yield from at_most(
-            target, "softmax.positions", "its count", node.x.size // max(classes * batch, 1)
-        )
-    elif _transposed_by_the_toolkit(node) and not transpose_fits(
-        node.x.shape, (0, 3, 2, 1), target
-    ):
+        case "Softmax" if target.placement("Softmax over channels") == "npu":
+            yield from _softmax_violations(node, target)
+        case "ReduceSum" | "ReduceMean" if node.x.rank == 4 and reduced_axes(node) == [3]:
+            yield from _transposing(node, WIDTH_TO_CHANNELS, target)
+        case "MatMul" | "Gemm" if node.y.rank:
+            yield from _product_violations(node, target)
+        case "Gather" if node.data(1) is not None and node.x.rank > 2:
+            yield from at_most(target, "tensor.pool_width", "width", node.x.shape[-1])
+        case kind if kind in LAYERS and node.y.rank in (3, 4) and node.y.dtype.kind == "f":
+            yield from _layer_violations(node, target)
+
+
+def _between_layers(node: Node) -> bool:
+    return bool(node.x.producer) and any(reader.kind != "Output" for reader in node.y.readers)
+
+
+def _transposing(node: Node, perm: list[int], target: Target) -> Iterator[Violation]:
+    if not transpose_fits(node.x.shape, perm, target):
         yield Violation(
-            "transpose.size",
-            f"the toolkit would transpose {list(node.x.shape)}, which is too large",
+            "transpose.size", f"{list(node.x.shape)} is too large to transpose by {perm}"
         )
-    elif node.kind in ("MatMul", "Gemm") and node.y.rank:
+
+
+def _softmax_violations(node: Node, target: Target) -> Iterator[Violation]:
+    x, axis = node.x, node.attrs["axis"] % node.x.rank
+    classes, batch = x.shape[axis], x.shape[0] if x.rank > 2 and axis else 1
+    if classes == 1 == math.prod(x.shape[2:]):
+        yield Violation("softmax.single", "it is over a single value")
+    yield from at_most(target, "softmax.classes", "its length", classes)
+    yield from at_most(target, "softmax.positions", "its count", x.size // max(classes * batch, 1))
+
+
+def _product_violations(node: Node, target: Target) -> Iterator[Violation]:
+    yield from at_most(target, "matmul.columns", "the result's last axis", node.y.shape[-1])
+    if node.data(1) is None:
         depth = node.x.shape[0 if node.attrs.get("transA") else -1]
-        yield from at_most(target, "matmul.columns", "the result's last axis", node.y.shape[-1])
-        if node.data(1) is None:
-            yield from at_most(target, "matmul.depth", "the summed axis", depth)
-    elif node.kind == "Gather" and node.data(1) is not None and node.x.rank > 2:
-        yield from at_most(target, "tensor.pool_width", "width", node.x.shape[-1])
-    elif node.kind in LAYERS and node.y.rank in (3, 4) and node.y.dtype.kind == "f":
-        yield from _layer_violations(node, target)
+        yield from at_most(target, "matmul.depth", "the summed axis", depth)
+    elif node.inputs[1].rank == 2 and node.x.rank == 4 and node.x.made_by("Conv", *POOLS):
+        yield from _transposing(node, WIDTH_TO_CHANNELS, target)
 
 
 def _layer_violations(node: Node, target: Target) -> Iterator[Violation]:
@@ -69,14 +81,6 @@ def _layer_violations(node: Node, target: Target) -> Iterator[Violation]:
         yield from at_most(target, "tensor.channels", "the number of channels", channels)
     if node.kind in ELEMENTWISE:
         yield from at_most(target, "tensor.batch", "batch", batch)
-
-
-def _transposed_by_the_toolkit(node: Node) -> bool:
-    """Whether it becomes a 1x1 Conv along the width of a map."""
-    if node.kind in ("ReduceSum", "ReduceMean"):
-        return node.x.rank == 4 and reduced_axes(node) == [3]
-    matrix = node.kind == "MatMul" and node.data(1) is not None and node.inputs[1].rank == 2
-    return matrix and node.x.rank == 4 and bool(node.x.made_by("Conv", *POOLS))
 
 
 def _part_of_attention(transpose: Node) -> bool:

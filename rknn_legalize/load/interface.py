@@ -9,9 +9,39 @@ from onnx import helper
 
 from rknn_legalize.builder import MAX_ELEMENTS
 from rknn_legalize.errors import ModelError, UsageError, unknown
+from rknn_legalize.folding import Evaluate
 from rknn_legalize.graph import Tensor
 from rknn_legalize.load.files import Source
+from rknn_legalize.load.importer import import_graph
 from rknn_legalize.load.protos import assign, given_names, needed_nodes, reads
+from rknn_legalize.options import Options
+
+
+def apply_options(
+    source: Source, options: Options, evaluate: Evaluate, notes: list[str]
+) -> list[str]:
+    """Cuts the model and fixes its inputs. Returns the names of those that were symbolic."""
+    if options.outputs:
+        cut(source, {}, options.outputs)
+    shapes, types = dict(options.input_shapes), {}
+    given = {value.name for value in source.model.graph.input}
+    for name in options.inputs:
+        if name in shapes and name not in given:
+            types[name] = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shapes.pop(name))
+    if types and len(types) == len(options.inputs):
+        cut(source, types, ())
+    symbolic = fix_shapes(source, shapes, notes)
+    fix_values(source, options.fixed_inputs)
+    if len(types) < len(options.inputs):
+        tensors = import_graph(source, evaluate).tensors
+        for name in (name for name in options.inputs if name not in types):
+            if name not in tensors:
+                raise unknown("tensor", name, tensors)
+            if not tensors[name].static:
+                raise UsageError(f'the shape of "{name}" is unknown: give it with --input-shape')
+            types[name] = tensors[name].type_proto()
+        cut(source, {name: types[name] for name in options.inputs}, ())
+    return symbolic
 
 
 def _input(graph: onnx.GraphProto, name: str) -> onnx.ValueInfoProto:
