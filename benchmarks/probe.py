@@ -43,6 +43,7 @@ STATED = {
     **dict.fromkeys((f"{op} with rare attributes" for op in ("LSTM", "GRU", "RNN")), "none"),
     "Pad with axes": "none",  # it crashes now and then
     "Pad not of a map or a signal": "none",
+    "Resize of batch, channels or a volume": "none",
     "Resize cubic, or with rare attributes": "none",
     **dict.fromkeys((f"{op} variable parameters" for op in ("Pad", "Slice", "Resize")), "none"),
 }
@@ -54,7 +55,9 @@ def normalized(name: str) -> tuple[bytes, str]:
     graph = import_graph(source, lambda *_: None).graph
     Driver(Target.of("rk3588"), lambda *_: None).recognize(graph)
     op, nodes = name.split()[0], graph.nodes()
-    form = form_of([node for node in nodes if node.op == op][-1])
+    forms = [form_of(node) for node in nodes if node.op == op]
+    # The Convs around a specimen are of the plainest form.
+    form = max(forms, key=len) if op == "Conv" else forms[-1]
     return assemble(export(graph, source)).SerializeToString(), form
 
 

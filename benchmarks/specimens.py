@@ -55,6 +55,10 @@ def quantized(s: Any, x: str) -> str:
     return s.QuantizeLinear(x, 0.1, np.uint8(0))
 
 
+def volume(s: Any, _: str) -> str:
+    return s.features(1, 8, 4, 8, 8)
+
+
 def reshaped(*shape: int) -> Draw:
     return lambda s, x: s.Reshape(x, list(shape))
 
@@ -161,6 +165,11 @@ add("ConvTranspose", noise(16, 16, 2, 2), strides=[2, 2])
 add("MaxPool", kernel_shape=[3, 3], pads=[1] * 4)
 add("MaxPool indices", kernel_shape=[2, 2], count=2)
 add("AveragePool", kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1)
+for op in ("Conv", "ConvTranspose"):
+    SPECIMENS[f"{op} variable"] = lambda s, x, op=op: s.node(op, x, s.input(16, 16, 3, 3))
+    add(f"{op} volume", noise(8, 8, 2, 2, 2), given=volume)
+for op in ("MaxPool", "AveragePool"):
+    add(f"{op} volume", given=volume, kernel_shape=[2, 2, 2])
 add("LpPool", kernel_shape=[2, 2])
 add("MatMul", noise(20, 24))
 SPECIMENS["MatMul left"] = lambda s, x: s.MatMul(noise(24, 12), x)

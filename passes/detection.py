@@ -37,7 +37,8 @@ def _scales(b: Builder, x: Tensor) -> list[Tensor]:
 
 def _bands(b: Builder, image: Tensor, positions: int) -> list[Tensor]:
     cuts = even_parts(image.shape[2], positions // image.shape[3])
-    return [b.slice(image, 2, *cut) for cut in cuts]
+    bands = [b.slice(image, 2, *cut) for cut in cuts]
+    return [barrier(b, band) for band in bands] if bands[1:] else bands
 
 
 @rule("Conv", stage="collapse")
@@ -62,13 +63,14 @@ def decode_boxes_per_scale(node: Node, target: Target, b: Builder) -> Tensor | N
     if not reshape or reshape.x.rank not in (3, 4) or reshape.x.shape[:2] != (n, sides * bins):
         return None
     expectation, bias = np.kron(np.eye(sides), weight.ravel()), node.input(2)
+    most = min(
+        target.bound("softmax.positions"), chips.RESHAPE_POSITIONS.get(target.family, UNBOUNDED)
+    )
+    upright = node.y.shape[-1] > target.bound("tensor.copy_width")
     distances = []
-    reshaped = chips.RESHAPE_POSITIONS.get(target.family, UNBOUNDED)
-    most = min(target.bound("softmax.positions"), reshaped)
     for image in (band for each in _scales(b, reshape.x) for band in _bands(b, each, most)):
         y = b.Softmax(b.reshape(image, n * sides, bins, *image.shape[2:]), axis=1)
-        y = pointwise(b, b.reshape(y, *image.shape), expectation, bias and b.Tile(bias, [sides]))
-        distances.append(b.reshape(y, n, sides, -1))
-    if node.y.shape[-1] > reshaped:  # or the toolkit joins the maps, and flattens them on the CPU
-        distances[-1] = barrier(b, distances[-1], firm=True)
-    return b.reshape(b.concat(distances, 2), *node.y.shape)
+        # Flattened while it has many channels: a Reshape of four may go to the CPU.
+        y = b.reshape(y, n, sides * bins, *((-1, 1) if upright else (1, -1)))
+        distances.append(pointwise(b, y, expectation, bias and b.Tile(bias, [sides])))
+    return b.reshape(b.concat(distances, 2 if upright else 3), *node.y.shape)

@@ -84,6 +84,7 @@ def _dispatch(args: argparse.Namespace) -> int:
         else:
             reports = [(result := pipeline.legalize(targets[0])).report]
         del pipeline
+    gc.collect()  # frees the original weights before the result is serialized
     writes = result is not None and (result.report.fits or args.best_effort)
     _write(args, reports, result if writes else None, everywhere)
     if everywhere:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from rknn_legalize.fit.quantized import is_constant
 from rknn_legalize.fit.violation import Violation
 from rknn_legalize.graph import Node, Tensor
 from rknn_legalize.schema import pads_of, reduced_axes, slices_of
@@ -71,8 +72,8 @@ def _resize(node: Node) -> str:
     usual = coordinates in ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
     if mode == "cubic" or not usual or attrs["antialias"] or "axes" in attrs:
         return "cubic, or with rare attributes"
-    if len(x) != 4 or x[:2] != y[:2]:
-        return "not of a 2-D map"
+    if len(x) not in (3, 4) or x[:2] != y[:2]:
+        return "of batch, channels or a volume"
     whole = all(b % a == 0 and b <= 16 * a for a, b in zip(x, y, strict=True))
     if x[2:] == (1, 1):
         return "of one pixel"
@@ -121,6 +122,14 @@ def _cast(node: Node) -> str:
     )
 
 
+def _window(node: Node) -> str:
+    if node.outputs[1:]:
+        return "with indices"
+    if not all(tensor.absent or is_constant(tensor) for tensor in node.inputs[1:]):
+        return "with variable weights"
+    return "of a volume" if node.x.rank > 4 else ""
+
+
 def _tile(node: Node) -> str:
     x, y = node.x.shape, node.y.shape
     return (
@@ -161,7 +170,7 @@ _CLASSIFIERS: dict[str, Callable[[Node], str]] = {
     "Clip": lambda node: (
         VARIABLE if any(t.static and t.data is None for t in node.inputs[1:]) else ""
     ),
-    "MaxPool": lambda node: "with indices" if node.outputs[1:] else "",
+    **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool"), _window),
     "GatherElements": lambda node: "by a tensor" if node.data(1) is None else "",
 }
 

@@ -14,20 +14,19 @@ ELEMENTWISE = UNARY | BINARY | {"PRelu", "BatchNormalization", "Where"}
 COPIES = ("Slice", "Split", "Concat", "Pad")
 POOLS = ("MaxPool", "AveragePool")
 LAYERS = (*sorted(ELEMENTWISE), *CONVOLUTIONS, *COPIES, *POOLS)
-WIDTH_TO_CHANNELS = [0, 3, 2, 1]  # how the toolkit brings a sum over the width to a 1x1 Conv
 
 
 def size_violations(node: Node, target: Target) -> Iterator[Violation]:
     match node.kind:
         case "Transpose" if not _part_of_attention(node):
-            yield from _transposing(node, permutation_of(node), target)
+            yield from _transposing(node.x.shape, permutation_of(node), target)
         case "Reshape" if node.x.rank == node.y.rank == 4 and _between_layers(node):
             positions = max(math.prod(tensor.shape[2:]) for tensor in (node.x, node.y))
             yield from at_most(target, "reshape.positions", "the count of positions", positions)
         case "Softmax" if target.placement("Softmax over channels") == "npu":
             yield from _softmax_violations(node, target)
         case "ReduceSum" | "ReduceMean" if node.x.rank == 4 and reduced_axes(node) == [3]:
-            yield from _transposing(node, WIDTH_TO_CHANNELS, target)
+            yield from _along_width(node, target)
         case "MatMul" | "Gemm" if node.y.rank:
             yield from _product_violations(node, target)
         case "Gather" if node.data(1) is not None and node.x.rank > 2:
@@ -40,11 +39,16 @@ def _between_layers(node: Node) -> bool:
     return bool(node.x.producer) and any(reader.kind != "Output" for reader in node.y.readers)
 
 
-def _transposing(node: Node, perm: list[int], target: Target) -> Iterator[Violation]:
-    if not transpose_fits(node.x.shape, perm, target):
-        yield Violation(
-            "transpose.size", f"{list(node.x.shape)} is too large to transpose by {perm}"
-        )
+def _transposing(shape: tuple[int, ...], perm: list[int], target: Target) -> Iterator[Violation]:
+    if not transpose_fits(shape, perm, target):
+        yield Violation("transpose.size", f"{list(shape)} is too large to transpose by {perm}")
+
+
+def _along_width(node: Node, target: Target) -> Iterator[Violation]:
+    """The toolkit swaps width and channels, applies a 1x1 Conv, and swaps them back."""
+    n, c, h, _ = node.x.shape
+    for shape in (node.x.shape, (n, node.y.size // (n * c * h), h, c)):
+        yield from _transposing(shape, [0, 3, 2, 1], target)
 
 
 def _softmax_violations(node: Node, target: Target) -> Iterator[Violation]:
@@ -62,7 +66,7 @@ def _product_violations(node: Node, target: Target) -> Iterator[Violation]:
         depth = node.x.shape[0 if node.attrs.get("transA") else -1]
         yield from at_most(target, "matmul.depth", "the summed axis", depth)
     elif node.inputs[1].rank == 2 and node.x.rank == 4 and node.x.made_by("Conv", *POOLS):
-        yield from _transposing(node, WIDTH_TO_CHANNELS, target)
+        yield from _along_width(node, target)
 
 
 def _layer_violations(node: Node, target: Target) -> Iterator[Violation]:

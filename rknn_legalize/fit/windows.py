@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from rknn_legalize.fit.quantized import is_constant
 from rknn_legalize.fit.violation import Violation, at_most
 from rknn_legalize.graph import Node, Tensor
 from rknn_legalize.schema import RESHAPES, pads_of
@@ -19,8 +18,6 @@ def window_violations(node: Node, target: Target) -> Iterator[Violation]:
     if node.kind not in (*CONVOLUTIONS, "MaxPool", "AveragePool"):
         return
     window = window_of(node)
-    if node.op in CONVOLUTIONS and not all(map(is_constant, node.inputs[1:])):
-        yield Violation("conv.weights", "the weights or the bias are not constant")
     mode, dilated = node.attrs["auto_pad"], any(axis.dilation > 1 for axis in window.axes)
     understood = (
         node.op == "Conv" and mode != "SAME_LOWER" and len(window.axes) == 2 and not dilated

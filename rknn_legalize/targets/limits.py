@@ -69,8 +69,6 @@ _RECORDS = (
           MEASURED, _SMALLER, _each(49152, 196608, None, None, None, None, 12000)),
     Limit("conv.first_layer", "Width of a 1, 3 or 4 channel input, also by the manual's formula",
           MANUAL, _SHRINK, _each(4096, 4096, 4096, 4096, 4096, 8192, 4096)),
-    Limit("conv.weights", "A convolution's weights and bias are constant", MEASURED,
-          "make them constant with --fix-input, or run this layer on the host"),
     Limit("depthwise.kernel", "Depthwise Conv kernel", MANUAL, _SMALLER, 8),
     Limit("depthwise.stride", "Depthwise Conv stride", MANUAL, _SMALLER, 7),
     Limit("depthwise.dilation", "Depthwise Conv dilation", MANUAL, _SMALLER, 32),
