@@ -1,7 +1,7 @@
 """Applies rules. It alone changes the graph, and only once a replacement has proved better."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,8 @@ from rknn_legalize.fit.quantized import is_quantized
 from rknn_legalize.fit.violation import Violation
 from rknn_legalize.folding import Evaluate
 from rknn_legalize.graph import Graph, Node, Tensor, rewire
-from rknn_legalize.reports.schema import Rewrite, Step
+from rknn_legalize.reports.pictures import picture, surroundings, wiring
+from rknn_legalize.reports.schema import Rewrite
 from rknn_legalize.rules import Rule, all_rules
 from rknn_legalize.targets import Target
 
@@ -22,7 +23,6 @@ MAX_VISITS = 20  # per node and sweep, so that rules which undo each other canno
 MAX_EFFORT = 60_000  # nodes drafted, kept or not, on behalf of one node
 MAX_GROWTH = 1_000_000  # nodes added to one model
 CLEAR_GAIN = 0.85  # --optimize acts on estimates, so the new cost must be well below the old
-_PICTURED = 24  # nodes
 
 
 @dataclass
@@ -109,11 +109,7 @@ class Driver:
             )
             tried += group
             winner = min(drafts, key=lambda draft: draft.cost, default=None)
-            if (
-                winner
-                and not broken
-                and winner.cost >= CLEAR_GAIN * replacement_cost([node], self.target)
-            ):
+            if winner and not broken and not self.pays(winner, node):
                 reasons.append(f"{winner.rule.id} declined: it is not estimated to be faster")
                 winner = None
             for draft in drafts:
@@ -124,6 +120,9 @@ class Driver:
         if found and not depth:
             self.declined[node] = list(dict.fromkeys(reasons))
         return None
+
+    def pays(self, draft: Draft, node: Node) -> bool:
+        return draft.cost < CLEAR_GAIN * replacement_cost([node], self.target)
 
     def drafts(self, node: Node, rules: list[Rule], depth: int, reasons: list[str]) -> list[Draft]:
         fitting = []
@@ -178,24 +177,21 @@ class Driver:
         draft.cost = replacement_cost(draft.nodes, self.target)
 
     def commit(self, node: Node, draft: Draft, reason: str) -> None:
+        """Without a reason, as when a formula is only recognised, nothing is logged."""
         named = [tensor.name for tensor in node.outputs if tensor.name]
         self.rewritten.update(dict.fromkeys(named, draft.rule.id))
-        before = _surroundings(node) if reason else {}
+        before = surroundings(node) if reason else {}
         last = draft.holder.inputs[0].producer
-        if last in draft.nodes and last and (not reason or len(draft.nodes) == 1):
+        if last and last in draft.nodes and (not reason or len(draft.nodes) == 1):
             last.name = last.name or (node.name if last.origin == node.origin else "")
         _substitute(node, draft)
         self.growth += len(draft.nodes)
         if reason:
-            gone = {each: reads for each, reads in before.items() if not each.alive}
-            after = {each: [t.producer for t in each.inputs] for each in draft.nodes[:_PICTURED]}
-            nested = list(dict.fromkeys(draft.nested))
-            pictures = _picture(gone), _picture(after)
-            self.log.append(
-                Rewrite(
-                    draft.rule.id, node.op, node.origin, reason, *pictures, len(draft.nodes), nested
-                )
-            )
+            rewrite = Rewrite(draft.rule.id, node.op, node.origin, reason, added=len(draft.nodes))
+            rewrite.before = picture({each: r for each, r in before.items() if not each.alive})
+            rewrite.after = picture(wiring(draft.nodes))
+            rewrite.nested = list(dict.fromkeys(draft.nested))
+            self.log.append(rewrite)
 
 
 def _substitute(node: Node, draft: Draft) -> None:
@@ -203,26 +199,3 @@ def _substitute(node: Node, draft: Draft) -> None:
         rewire(old, new)
     node.release()
     draft.discard()
-
-
-def _surroundings(node: Node) -> dict[Node, list[Node | None]]:
-    """The node and its nearest ancestors, oldest first, each with the producers of its inputs."""
-    found: dict[Node, list[Node | None]] = {}
-
-    def visit(each: Node | None, depth: int) -> None:
-        if each and each not in found and depth < 6 and len(found) < _PICTURED:
-            for tensor in each.inputs[:4]:
-                visit(tensor.producer, depth + 1)
-            found[each] = [tensor.producer for tensor in each.inputs]
-
-    visit(node, 0)
-    found.setdefault(node, [tensor.producer for tensor in node.inputs])
-    return found
-
-
-def _picture(nodes: dict[Node, Sequence[Node | None]] | Any) -> list[Step]:
-    position = {node: index for index, node in enumerate(nodes)}
-    return [
-        Step(node.op, list(node.y.shape), sorted({position[r] for r in reads if r in position}))
-        for node, reads in nodes.items()
-    ]

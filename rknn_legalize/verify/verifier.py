@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper
 
 from rknn_legalize.errors import ModelError, VerificationError
 from rknn_legalize.graph import Tensor
 from rknn_legalize.load.files import Source
-from rknn_legalize.load.protos import assign, graphs
 from rknn_legalize.reports.schema import Comparison, Verification
 from rknn_legalize.save import write_scratch
+from rknn_legalize.verify.probes import produced, with_probes, without_custom_operators
 from rknn_legalize.verify.runtime import Runtime, RuntimeFailure
 from rknn_legalize.verify.samples import Sample, random_sample
 
@@ -43,11 +41,9 @@ class Verifier:
 
     def peaks_of_original(self, names: Sequence[str]) -> dict[str, float]:
         """The largest magnitude of these tensors on the samples, where they can be computed."""
-        if not (
-            names := [name for name in dict.fromkeys(names) if name in _produced(self.reference)]
-        ):
+        if not (names := sorted(produced(self.reference).intersection(names))):
             return {}
-        source = _probed(self.reference, (), {}, names)
+        source = with_probes(self.reference, (), {}, names)
         path = str(write_scratch(source, self.runtime.scratch / "reference.onnx"))
         try:
             rows = [self.runtime.call("evaluate", path, s)[-len(names) :] for s in self.samples]
@@ -64,7 +60,7 @@ class Verifier:
         """
         self.chain, self.rewritten, self.watched = chain, rewritten, watched
         self.outputs = [value.name for value in self.reference.model.graph.output]
-        self.shared = _produced(self.reference) & set().union(*map(_produced, self.chain))
+        self.shared = produced(self.reference) & set().union(*map(produced, self.chain))
         probes = [name for name in self.rewritten if name in self.shared]
         self.compared = list(dict.fromkeys(self.outputs + probes))
         try:
@@ -146,8 +142,8 @@ class Verifier:
                 f'"{unproved[0]}" was rewritten and cannot be verified, since it follows a custom '
                 "operator of unknown shape: add that shape to the model's value_info"
             )
-        self.reference = _without(self.reference, stand_ins, lost)
-        self.chain = [_without(part, stand_ins, lost) for part in self.chain]
+        self.reference = without_custom_operators(self.reference, stand_ins, lost)
+        self.chain = [without_custom_operators(part, stand_ins, lost) for part in self.chain]
         self.shared -= lost | results.keys()
         for seed, sample in enumerate(self.samples):
             self.samples[seed] = sample | random_sample(stand_ins, seed)
@@ -165,9 +161,9 @@ class Verifier:
         """Per sample: each tensor's error, peak and whether it has NaN; and the watched peaks."""
         pinned = pinned or {}
         forced = {name: self.types[name] for name in (*synchronized, *pinned)}
-        probed = _probed(self.reference, self.compared, {n: forced[n] for n in pinned}, ())
+        probed = with_probes(self.reference, self.compared, {n: forced[n] for n in pinned}, ())
         reference = write_scratch(probed, self.runtime.scratch / "reference.onnx")
-        parts = [_probed(part, self.compared, forced, self.watched) for part in self.chain]
+        parts = [with_probes(part, self.compared, forced, self.watched) for part in self.chain]
         paths = [
             str(write_scratch(part, self.runtime.scratch / f"part{index}.onnx"))
             for index, part in enumerate(parts)
@@ -220,41 +216,3 @@ class Verifier:
 
 class _CannotLoad(Exception):
     """The original has a custom operator, which may be why onnxruntime refused it."""
-
-
-def _produced(source: Source) -> set[str]:
-    return {name for node in source.model.graph.node for name in node.output}
-
-
-def _without(source: Source, stand_ins: Mapping[str, Tensor], lost: set[str]) -> Source:
-    source, made = source.copy(), _produced(source)
-    graph = source.model.graph
-    nodes = [node for node in graph.node if not node.domain and not lost.intersection(node.input)]
-    assign(graph.node, nodes)
-    assign(graph.output, [v for v in graph.output if v.name not in lost | stand_ins.keys()])
-    for name in sorted(stand_ins.keys() & made):
-        graph.input.append(helper.make_value_info(name, stand_ins[name].type_proto()))
-    return source
-
-
-def _probed(
-    source: Source, probes: Sequence[str], forced: Mapping[str, Tensor], watched: Sequence[str]
-) -> Source:
-    """With the probes as outputs, and with the readers of `forced` reading new inputs."""
-    source, made = source.copy(), _produced(source)
-    graph = source.model.graph
-    for scope in graphs(graph) if forced else ():
-        for node in scope.node:
-            node.input[:] = [f"{name}/forced" if name in forced else name for name in node.input]
-    for name, tensor in forced.items():
-        graph.input.append(helper.make_value_info(f"{name}/forced", tensor.type_proto()))
-    declared = {value.name for value in graph.output}
-    extra = [name for name in probes if name in made and name not in declared]
-    for name in (name for name in watched if name in made):
-        graph.node.append(helper.make_node("Abs", [name], [f"{name}/magnitude"]))
-        graph.node.append(
-            helper.make_node("ReduceMax", [f"{name}/magnitude"], [f"{name}/peak"], keepdims=0)
-        )
-        extra.append(f"{name}/peak")
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
-    return source
