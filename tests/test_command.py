@@ -196,7 +196,14 @@ def test_interruption_leaves_no_file_and_no_process(how, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("scratch")
     onnx.save(sketch(lambda s: s.MatMul(x := s.input(1, 4, 2000, 2000), x), typed=False), "in.onnx")
     environment = os.environ | {"TMPDIR": str(scratch)}
-    process = subprocess.Popen([*COMMAND, "in.onnx", *OUT], env=environment, stderr=subprocess.PIPE)
+    process = subprocess.Popen(
+        [*COMMAND, "in.onnx", *OUT],
+        env=environment,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # a background job ignores it
+    )
     wait_for(lambda: list(scratch.glob("*/reference.onnx")))
     process.send_signal(how)
     assert b"Traceback" not in process.communicate()[1]

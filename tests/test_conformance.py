@@ -27,6 +27,14 @@ def cases():
         return [case for case in collect_testcases(None) if len(case.model.graph.node) == 1]
 
 
+def data_of(case):
+    """The inputs and the expected outputs. Some cases store them as tensors."""
+    return [
+        [onnx.numpy_helper.to_array(a) if isinstance(a, onnx.TensorProto) else a for a in arrays]
+        for arrays in case.data_sets[0]
+    ]
+
+
 def is_plain(arrays):
     return all(
         isinstance(a, np.ndarray | np.generic) and a.dtype.kind in "fiub" and a.dtype.isbuiltin == 1
@@ -35,7 +43,7 @@ def is_plain(arrays):
 
 
 def frozen(case):
-    (inputs, _), model = case.data_sets[0], onnx.ModelProto()
+    (inputs, _), model = data_of(case), onnx.ModelProto()
     model.CopyFrom(case.model)
     for value, array in zip(model.graph.input[1:], inputs[1:], strict=True):
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), value.name))
@@ -62,7 +70,7 @@ def agrees(got, want, case):
 def test_no_written_model_differs_from_the_expected_outputs(platform):
     written, wrong = set(), []
     for case in cases():
-        op, (inputs, outputs) = case.model.graph.node[0].op_type, case.data_sets[0]
+        op, (inputs, outputs) = case.model.graph.node[0].op_type, data_of(case)
         if (
             op not in OPS
             or not inputs

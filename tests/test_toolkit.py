@@ -82,11 +82,7 @@ def test_cpu_layer_that_the_chip_lacks_is_named(confirm):
 
 
 def test_build_that_hangs_is_stopped(toolkit_python, tmp_path):
-    model = sketch(
-        lambda s: s.conv(
-            s.features(1, 960, 16, 16), 960, 256, (3, 3), dilations=[36, 36], pads=[36] * 4
-        )
-    )
+    model = sketch(lambda s: s.features(1, 16, 1))  # its optimizer never finishes with this
     onnx.save(model, path := tmp_path / "model.onnx")
     with Toolkit(toolkit_python, timeout=1) as toolkit:
         assert toolkit.build(path, "rv1103b", [feeds_for(model)]).outcome == "timeout"
