@@ -115,7 +115,7 @@ def infer(node: Node, count: int) -> list[Tensor]:
         found = onnx.shape_inference.infer_node_outputs(
             schema,
             detached_proto(node, count),
-            types | {"": onnx.TypeProto()},
+            types,
             small,
             opset_imports=[helper.make_opsetid("", OPSET)],
         )

@@ -270,6 +270,14 @@ case(
     shape=(1, 16, 40, 20),
     platform="rv1106",
 )
+case(
+    "isolate-layer pad",
+    lambda s, x: s.Pad(s.Transpose(x, perm=[0, 3, 1, 2]), [0, 0, 1, 1] * 2, mode="edge"),
+)
+case(
+    "isolate-layer pool",
+    lambda s, x: s.MaxPool(s.Pad(x, [0, 0, 3, 0] * 2, mode="edge"), kernel_shape=[1, 2]),
+)
 case("isolate-layer", lambda s, x: s.Relu(s.Add(x, s.noise(20))))
 for name in ("Min", "L1", "SumSquare"):
     case(f"reduce-by-definition {name}", op(f"Reduce{name}", [3], keepdims=0))

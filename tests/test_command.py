@@ -30,7 +30,7 @@ OUT = ["out.onnx", "--platform", "rv1103b"]
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(Path(rknn_legalize.__file__).parent.parent))
+    monkeypatch.setenv("PYTHONPATH", str(Path(rknn_legalize.__file__).parent.parent), os.pathsep)
     onnx.save(REPAIRABLE, "in.onnx")
     onnx.save(HOPELESS, "sin.onnx")
 

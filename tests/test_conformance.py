@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -18,11 +19,13 @@ from tests.sketch import evaluate
 EXPANDED = {"RotaryEmbedding", "AffineGrid"}
 OPS = {op for rule in all_rules().values() for op in rule.ops}.union(_CONVERTERS, _MOVED, EXPANDED)
 NO_CASES = {"Upsample", "Scatter", "SequenceAt", "RMSNorm", "MishFormula", "GlobalLpPool"}
+ONLY_WITH_NAN = {"Cast", "CastLike"}  # which verification refuses
 
 
 @functools.cache
 def cases():
-    with warnings.catch_warnings():
+    # The cases of onnx 1.18 use np.bool, which the numpy beside the toolkit lacks.
+    with warnings.catch_warnings(), mock.patch.dict(vars(np), bool=np.bool_):
         warnings.simplefilter("ignore")
         return [case for case in collect_testcases(None) if len(case.model.graph.node) == 1]
 
@@ -88,5 +91,7 @@ def test_no_written_model_differs_from_the_expected_outputs(platform):
         if result.report.fits and not agrees(evaluate(result.model, feeds), outputs, case):
             wrong.append(case.name)
     assert not wrong
-    known = {op for op in OPS - NO_CASES if schema_of(op, onnx.defs.onnx_opset_version())}
+    known = {
+        op for op in OPS - NO_CASES - ONLY_WITH_NAN if schema_of(op, onnx.defs.onnx_opset_version())
+    }
     assert known <= written

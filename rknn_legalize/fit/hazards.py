@@ -7,8 +7,9 @@ import numpy as np
 
 from rknn_legalize.fit.violation import Violation
 from rknn_legalize.graph import FLOAT, Node, Tensor
-from rknn_legalize.schema import RESHAPES, permutation_of
+from rknn_legalize.schema import RESHAPES, pads_of, permutation_of
 from rknn_legalize.targets import Target, chips
+from rknn_legalize.window import window_of
 
 Test = Callable[[Node, Target], object]
 _HAZARDS: dict[str, list[tuple[Test, Violation]]] = {}
@@ -114,3 +115,17 @@ def _reads_a_reshaped_vector(conv: Node, target: Target) -> object:
         return x.rank == 3 and not x.producer
     before = reshape.x.shape
     return len(before) > 2 and before[-1] == 1 and before != (*x.shape[:2], 1, 1)
+
+
+@hazard("Pad", "the toolkit moves it before the Transpose, where it pads channels on the CPU")
+def _copies_after_a_transpose(pad: Node, target: Target) -> object:
+    transpose = pad.x.made_by("Transpose")
+    moves_channels = transpose and permutation_of(transpose)[:2] != [0, 1]
+    return moves_channels and pad.attrs["mode"] != "constant" and pad.x.dtype == FLOAT
+
+
+@hazard("MaxPool", "the toolkit merges a Pad that is larger than its kernel")
+def _follows_a_large_pad(pool: Node, target: Target) -> object:
+    pads = (pad := pool.x.made_by("Pad")) and pads_of(pad)
+    pairs = zip(pads[2:], window_of(pool).axes, strict=True) if pads else ()
+    return any(max(before + a.before, after + a.after) >= a.kernel for (before, after), a in pairs)

@@ -54,7 +54,7 @@ def _along_width(node: Node, target: Target) -> Iterator[Violation]:
 def _softmax_violations(node: Node, target: Target) -> Iterator[Violation]:
     x, axis = node.x, node.attrs["axis"] % node.x.rank
     classes, batch = x.shape[axis], x.shape[0] if x.rank > 2 and axis else 1
-    if classes == 1 == math.prod(x.shape[2:]):
+    if classes == 1:
         yield Violation("softmax.single", "it is over a single value")
     yield from at_most(target, "softmax.classes", "its length", classes)
     yield from at_most(target, "softmax.positions", "its count", x.size // max(classes * batch, 1))
