@@ -20,6 +20,8 @@ EXPANDED = {"RotaryEmbedding", "AffineGrid"}
 OPS = {op for rule in all_rules().values() for op in rule.ops}.union(_CONVERTERS, _MOVED, EXPANDED)
 NO_CASES = {"Upsample", "Scatter", "SequenceAt", "RMSNorm", "MishFormula", "GlobalLpPool"}
 ONLY_WITH_NAN = {"Cast", "CastLike"}  # which verification refuses
+if onnx.__version__.startswith("1.18."):
+    OPS.remove("Attention")  # its expected outputs differ from onnxruntime's and later releases'
 
 
 @functools.cache
