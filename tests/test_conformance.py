@@ -1,13 +1,16 @@
 """ONNX's own operator tests, with every input but the first made constant."""
 
 import functools
+import re
 import warnings
 from unittest import mock
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx.backend.test.case.node import collect_testcases
+from packaging.version import Version
 
 from rknn_legalize import LegalizeError
 from rknn_legalize.load.opsets import _CONVERTERS, _MOVED
@@ -20,8 +23,9 @@ EXPANDED = {"RotaryEmbedding", "AffineGrid"}
 OPS = {op for rule in all_rules().values() for op in rule.ops}.union(_CONVERTERS, _MOVED, EXPANDED)
 NO_CASES = {"Upsample", "Scatter", "SequenceAt", "RMSNorm", "MishFormula", "GlobalLpPool"}
 ONLY_WITH_NAN = {"Cast", "CastLike"}  # which verification refuses
-if onnx.__version__.startswith("1.18."):
-    OPS.remove("Attention")  # its expected outputs differ from onnxruntime's and later releases'
+OLDER = Version(onnxruntime.__version__) < Version("1.32") or Version(onnx.__version__) < Version(
+    "1.24"
+)
 
 
 @functools.cache
@@ -80,7 +84,7 @@ def test_no_written_model_differs_from_the_expected_outputs(platform):
             op not in OPS
             or not inputs
             or not is_plain([*inputs, *outputs])
-            or "training" in case.name
+            or re.search("training|BFLOAT16", case.name)  # random; stored as integers
         ):
             continue
         model, feeds = frozen(case)
@@ -91,9 +95,13 @@ def test_no_written_model_differs_from_the_expected_outputs(platform):
             continue
         written.add(op)
         if result.report.fits and not agrees(evaluate(result.model, feeds), outputs, case):
-            wrong.append(case.name)
-    assert not wrong
+            wrong.append(case)
+    # Older releases of onnx and onnxruntime disagree on a few originals. We follow the latter.
+    assert not [
+        case.name for case in wrong if agrees(evaluate(*frozen(case)), data_of(case)[1], case)
+    ]
+    assert not wrong or OLDER
     known = {
         op for op in OPS - NO_CASES - ONLY_WITH_NAN if schema_of(op, onnx.defs.onnx_opset_version())
     }
-    assert known <= written
+    assert len(known - written) <= (2 if OLDER else 0)  # older releases lack a few cases

@@ -2,8 +2,10 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from packaging.version import Version
 
 from rknn_legalize import ModelError, UsageError
 from rknn_legalize.schema import schema_of
@@ -52,6 +54,8 @@ def test_opset_comes_out_at_19_with_the_same_results(name):
     opset = int(name.split()[0])
     if opset > onnx.defs.onnx_opset_version():
         pytest.skip(f"this onnx has no opset {opset}")
+    if opset > 23 and Version(onnxruntime.__version__) < Version("1.24"):
+        pytest.skip(f"this onnxruntime has no opset {opset}")
     model = legalized(sketch(OPSETS[name], opset), "rk3588").model
     assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", 19)]
     assert all(schema_of(op) for op in ops(model))

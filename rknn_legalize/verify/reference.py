@@ -63,30 +63,41 @@ def _restated(
             notes.append(f"The output size of {subject} is ambiguous; onnxruntime's is used.")
     overlong = transposed and any(axis.extra >= axis.stride for axis in axes)
     unresolved = mode.startswith(b"SAME") and dilation > 1 and not transposed
-    if not (overlong or unresolved or len(shape) > len(axes)):
+    counted = any(a.name == "count_include_pad" and a.i for a in node.attribute)
+    # Older releases miscount padding under dilation, and count what ceil_mode adds.
+    miscounted = counted and (window.dilated or any(axis.extra for axis in axes))
+    if not (overlong or unresolved or miscounted or len(shape) > len(axes)):
         return [node]
-    notes.append(f"onnxruntime cannot run {subject} as written; it ran with explicit padding.")
-    nodes = [node]
+    notes.append(f"onnxruntime may get {subject} wrong as written; it ran with explicit padding.")
+    nodes, rank = [node], len(axes)
     if overlong:
         # Zeros after the input lengthen the output by whole strides, and pads trim the rest.
-        added, rank = [-(-axis.extra // axis.stride) for axis in axes], len(axes)
-        attrs["pads"][rank:] = [
-            a.after + n * a.stride - a.extra for a, n in zip(axes, added, strict=True)
-        ]
+        added = [-(-axis.extra // axis.stride) for axis in axes]
+        trimmed = [a.after + n * a.stride - a.extra for a, n in zip(axes, added, strict=True)]
+        attrs["pads"][rank:] = trimmed
         del attrs["output_padding"]
-        amounts, padded = [0] * (rank + 4) + added, f"{node.name}/padded"
-        if opset_of(source.model) < 11:
-            nodes.insert(0, helper.make_node("Pad", node.input[:1], [padded], pads=amounts))
-        else:
-            source.weights[f"{padded}/by"] = np.array(amounts)
-            nodes.insert(0, helper.make_node("Pad", [node.input[0], f"{padded}/by"], [padded]))
-        node.input[0] = padded
+        nodes.insert(0, _pad_before(node, [0] * rank, added, source))
+    if miscounted:
+        nodes.insert(0, _pad_before(node, attrs["pads"][:rank], attrs["pads"][rank:], source))
+        attrs |= {"pads": [0] * 2 * rank, "count_include_pad": 0}
     replaced = {*attrs, "auto_pad", "output_shape", "output_padding"}
     if not window.dilated:
         del attrs["dilations"]  # an older pool does not have the attribute
     kept = [attribute for attribute in node.attribute if attribute.name not in replaced]
     assign(node.attribute, kept + [helper.make_attribute(*item) for item in attrs.items()])
     return nodes
+
+
+def _pad_before(
+    node: onnx.NodeProto, before: list[int], after: list[int], source: Source
+) -> onnx.NodeProto:
+    """A Pad of the node's input, which the node reads from now on."""
+    amounts, x, padded = [0, 0, *before, 0, 0, *after], node.input[0], f"{node.name}/padded"
+    node.input[0] = padded
+    if opset_of(source.model) < 11:
+        return helper.make_node("Pad", [x], [padded], pads=amounts)
+    source.weights[f"{padded}/by"] = np.array(amounts)
+    return helper.make_node("Pad", [x, f"{padded}/by"], [padded])
 
 
 def _is_new(node: onnx.NodeProto) -> bool:
