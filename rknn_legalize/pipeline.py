@@ -75,7 +75,9 @@ class Pipeline:
             raise ModelError(f"the model is too large: {error}") from None
         except UnicodeDecodeError:
             raise ModelError("the model has text that is not UTF-8: the file is damaged") from None
-        except (LegalizeError, MemoryError, OSError):
+        except MemoryError:
+            raise ModelError("out of memory: the model's tensors are too large here") from None
+        except (LegalizeError, OSError):
             raise
         except Exception as error:
             try:

@@ -23,6 +23,8 @@ def violations(node: Node, target: Target) -> list[Violation]:
         found = [Violation("op.unknown", "it is not checked, since an input's shape is unknown")]
     elif not node.static:
         found = [Violation("model.static", "the shape of its result depends on the data")]
+    elif any(tensor.readers and not tensor.size for tensor in node.outputs):
+        found = [Violation("model.empty", "its result has no elements")]
     else:
         checks = (hazard_violations, window_violations, placement_violations, size_violations)
         found = list(chain.from_iterable(check(node, target) for check in checks))

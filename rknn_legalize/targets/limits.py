@@ -42,6 +42,8 @@ _RECORDS = (
     Limit("model.opset", "Opset", MEASURED, _RUN, 19),
     Limit("model.static", "Every input and tensor has a fixed shape", MEASURED,
           "fix the sizes with --input-shape or --fix-input, or use --host-tail"),
+    Limit("model.empty", "No layer's result is empty", MANUAL,
+          "check the input's size, and the scales or slices that lead to it"),
     Limit("model.control_flow", "No If, Loop or Scan is left", MEASURED,
           "decide the condition with --fix-input, or export one branch or one step"),
     Limit("model.spelling", "Nothing is stored in a way that the toolkit fails to read", MEASURED,
