@@ -54,6 +54,12 @@ def window_layer(seed, op):
             if not (pool and max(np.subtract(strides, kernel)) > 0):
                 del attrs["pads"]
                 attrs["auto_pad"] = _pick(random, "SAME_UPPER", "SAME_LOWER", "VALID")
+                if (
+                    attrs["auto_pad"] == "VALID"
+                    and not transposed
+                    and min(np.subtract(sizes, spans)) < 0
+                ):
+                    continue
         if min(outs) > 0 and np.prod(outs) <= 20_000 and max(outs) <= 600:
             shape = (_pick(random, 1, 1, 1, 1, 2, 3), channels, *sizes)
             pair = (channels, filters // group) if transposed else (filters, channels // group)
