@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 from rknn_legalize.cli import main
-from tests.cases import branch
+from tests.cases import branch, loop
 from tests.mutations import outcome
 from tests.sketch import Sketch, sketch
 
@@ -66,6 +66,9 @@ FILES = {
     "pads has 3 entries": valid(pads=[1, 1, 1]),
     "the limit is 2147483648 elements": sketch(
         lambda s: s.Add(s.input(1), s.ConstantOfShape([200_000] * 2)), typed=False
+    ),
+    "runs more than 100000 times": sketch(
+        lambda s: loop(s, s.input(1, 16, 2, 2), 2**40), typed=False
     ),
     "nested more than 16": deep(),
     "expand to more than": exploding(),

@@ -3,9 +3,11 @@
 import numpy as np
 
 from rknn_legalize.builder import Builder, require
+from rknn_legalize.errors import ModelError
 from rknn_legalize.graph import Graph, Node, Tensor
 
 MAX_ITERATIONS = 256
+MAX_VERIFIED_ITERATIONS = 100_000  # onnxruntime has to run a Loop that is not unrolled
 
 
 def _stacked(b: Builder, steps: list[Tensor], axis: int) -> Tensor:
@@ -23,6 +25,10 @@ def unroll_loop(node: Node, b: Builder) -> list[Tensor]:
     count = given.scalar if (given := node.input(0)) else np.inf
     going, rows = node.input(1) or Tensor.constant(np.array(True)), list[list[Tensor]]()
     require(count is not None, "its length is not constant")
+    if not node.input(1) and (count or 0) > MAX_VERIFIED_ITERATIONS:
+        raise ModelError(
+            f'Loop "{node.origin}" runs more than {MAX_VERIFIED_ITERATIONS} times, which is the limit'
+        )
     while len(rows) < (count or 0):
         if node.input(1):
             require(going.scalar is not None, "its end depends on the data")

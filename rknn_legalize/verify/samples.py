@@ -23,7 +23,8 @@ def random_sample(inputs: Mapping[str, Tensor], seed: int, negative: bool = Fals
         else:
             values = random.standard_normal(tensor.shape, np.float32)
             values = -np.abs(values) if negative else values
-        sample[name] = np.asarray(values).astype(tensor.dtype, copy=False)
+        with np.errstate(invalid="ignore"):  # some 8-bit floats have no sign
+            sample[name] = np.asarray(values).astype(tensor.dtype, copy=False)
     return sample
 
 
