@@ -129,6 +129,16 @@ def test_output_shape_becomes_pads(size):
     legalized(model, rule="write-out-pads")
 
 
+@pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize("stride", [4, 5, 8, 9])
+def test_same_padding_with_a_surplus_follows_onnxruntime(mode, stride):
+    attrs = {"strides": [stride, 3], "auto_pad": mode}
+    legalized(layer("Conv", (1, 8, 2 * stride, 7), (8, 8, 1, 3), attrs)[0])
+    legalized(
+        layer("AveragePool", (1, 8, 2 * stride, 7), None, attrs | {"kernel_shape": [1, 1]})[0]
+    )
+
+
 def test_output_size_conditions_are_off_until_enforced():
     model, _ = layer(*deconv(k=2, strides=[1, 2]))
     assert diagnose(model).fits

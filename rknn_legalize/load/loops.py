@@ -27,7 +27,7 @@ def unroll_loop(node: Node, b: Builder) -> list[Tensor]:
     require(count is not None, "its length is not constant")
     if not node.input(1) and (count or 0) > MAX_VERIFIED_ITERATIONS:
         raise ModelError(
-            f'Loop "{node.origin}" runs more than {MAX_VERIFIED_ITERATIONS} times, which is the limit'
+            f'Loop "{node.origin}" runs more than {MAX_VERIFIED_ITERATIONS} times, the limit'
         )
     while len(rows) < (count or 0):
         if node.input(1):

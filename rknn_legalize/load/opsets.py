@@ -12,6 +12,7 @@ from rknn_legalize.builder import Builder
 from rknn_legalize.errors import ModelError
 from rknn_legalize.graph import OPSET, Tensor
 from rknn_legalize.schema import defaults_of, schema_of
+from rknn_legalize.window import window_attributes, window_of
 
 # Attributes that became inputs: the opset at which they did, and their order.
 _MOVED: dict[str, tuple[int, tuple[str, ...]]] = {
@@ -159,6 +160,23 @@ def _range(b: Builder, call: Call) -> None:
 def _eye_like(b: Builder, call: Call) -> None:
     if call.x.static:  # only its type matters, so the node folds
         call.inputs = [np.zeros(call.x.shape, call.x.dtype)]
+
+
+@converts("Conv", "MaxPool", "AveragePool")
+def _surplus_input(b: Builder, call: Call) -> Tensor | None:
+    """Where SAME needs less than the input, onnxruntime skips some of the rest at the start."""
+    mode, x = call.attrs["auto_pad"], call.x
+    if not mode.startswith("SAME") or call.count > 1 or max(call.attrs.get("strides", [1])) < 3:
+        return None
+    layer = b.op(call.op, *call.inputs, **call.attrs).producer
+    if not layer or not layer.static or (window := window_of(layer)).dilated:
+        return layer.y if layer else None
+    lag = (mode == "SAME_LOWER") + (call.op == "Conv")
+    skips = [max((-axis.giving(axis.out).after - lag) // 2, 0) for axis in window.axes]
+    if not any(skips):
+        return layer.y
+    x = b.pad(x, [(-skip, 0) for skip in skips])
+    return b.copy(layer, x, auto_pad="NOTSET", **window_attributes(window.axes))[0]
 
 
 @converts("Scatter")
