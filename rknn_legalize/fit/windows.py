@@ -31,7 +31,7 @@ def window_violations(node: Node, target: Target) -> Iterator[Violation]:
     yield from geometry_violations(node.op, window, target)
     if node.op in CONVOLUTIONS:
         yield from _first_layer(node, window, target)
-    fragile = window.channels <= chips.PADDED_ROWS_CHANNELS.get(target.family, 0)
+    fragile = target.family in chips.MULTI_CORE
     if node.op == "Conv" and len(window.axes) == 2 and fragile and _padded_rows(node, window):
         yield Violation("conv.padded_rows", "a row of its output sees nothing but padding")
     if node.attrs.get("ceil_mode"):

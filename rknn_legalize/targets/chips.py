@@ -8,8 +8,8 @@ PRECISIONS = {"rv1103b": ("int8",), "rv1106": ("int8",), "rk2118": ("fp16",)}
 REGROUP_ON_CPU = ("rv1106",)
 # Measured: up to how many tokens a MatMul of each with itself builds.
 DOT_PRODUCT_TOKENS = {"rv1103b": 512}
-# Measured: up to how many input channels a Conv fails if a row of its output is all padding.
-PADDED_ROWS_CHANNELS = {"rk3576": math.inf, "rk3588": 4}
+# Measured: where sharing a Conv between cores fails if a row of its output is all padding.
+MULTI_CORE = ("rk3576", "rk3588")
 # Measured: where a Relu takes the Add or Mul before it to the CPU, if an operand is irregular.
 RELU_DRAGS_TO_CPU = ("rv1103b",)
 # Measured: where a map thousands of rows high does not finish building.

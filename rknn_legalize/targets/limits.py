@@ -63,7 +63,7 @@ _RECORDS = (
     Limit("conv.stride", "Conv stride", MANUAL, _SMALLER, 7),
     Limit("conv.dilation", "Conv dilation", MANUAL, _SMALLER, 31),
     Limit("conv.pad", "Conv pad, per side", MANUAL, _SMALLER, 15),
-    Limit("conv.padded_rows", "No Conv row sees only padding (rk3576; rk3588 up to 4 channels)",
+    Limit("conv.padded_rows", "No Conv row sees only padding (rk3576 and rk3588)",
           MEASURED, _SMALLER),
     Limit("conv.footprint", "Dilated Conv: area of the dilated kernel + 20 x taps", MEASURED,
           _SMALLER, _each(6500, 14000, 22000, 14000, 21000, 21000, 8400)),
