@@ -43,6 +43,9 @@ def _interface(graph: Graph, target: Target) -> Iterator[Finding]:
                 yield finding(violation, "input", tensor.name)
     outputs = graph.outputs
     for index, (name, tensor) in enumerate(zip(graph.output_names, outputs, strict=True)):
+        if tensor.rank == 3 and (last := tensor.made_by("Reshape")) and last.x.rank == 4:
+            for violation in at_most(target, "model.output_length", "length", last.x.shape[2]):
+                yield finding(violation, "output", name)
         if tensor.data is None and tensor in outputs[:index]:
             yield finding(
                 Violation("model.repeated_output", "it repeats an output"), "output", name

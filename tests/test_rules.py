@@ -128,3 +128,16 @@ def test_zero_vector_stays_zero_under_lp_normalization():
     result = run(model, data=[{"in0": np.zeros((1, 8, 4, 4), "f")}])
     assert "decompose-lp-norm" in fired(result.report)
     assert result.report.verification.max_error == 0
+
+
+@pytest.mark.parametrize(
+    ("platform", "shape", "limit"),
+    [
+        ("rv1103b", (1, 3, 2, 5000), "model.input_width"),
+        ("rk3588", (2000, 1, 3, 1), "model.input_batch"),
+        ("rk2118", (1, 8, 17000), "model.output_length"),
+    ],
+)
+def test_interface_that_no_rewrite_can_help_is_reported(platform, shape, limit):
+    report = run(sketch(lambda s: s.features(*shape)), platform).report
+    assert [each.id for each in report.errors] == [limit]

@@ -55,6 +55,8 @@ _RECORDS = (
           {"rv1103b": 4096, "rk2118": 4096}),
     Limit("model.input_batch", "Batch of a 4-D input of 1, 3 or 4 channels", MEASURED,
           "export with the batch on another axis", {"rk3588": 1024}),
+    Limit("model.output_length", "Length of a 1-D output that was computed upright", MEASURED,
+          _SHRINK, {"rk2118": 16384}),
     Limit("model.unused_input", "Every input is read", MEASURED,
           "remove it with --fix-input NAME=0; the toolkit drops it, and then rejects the dataset"),
     Limit("model.repeated_output", "No two outputs are the same tensor", MEASURED,
