@@ -70,8 +70,7 @@ class Layer:
         if self.axes[0].transposed:
             attrs = window_attributes(self.axes)
             return b.ConvTranspose(self.x, weight, self.bias, group=self.group, **attrs)
-        # A trailing crop shorter than the stride happens by itself.
-        crops = [(min(a.before, 0), a.after if a.after <= -a.stride else 0) for a in self.axes]
+        crops = [axis.crop for axis in self.axes]
         x = requantized(b, b.pad(self.x, crops), self.x)
         axes = tuple(replace(a, before=max(a.before, 0), after=max(a.after, 0)) for a in self.axes)
         return b.Conv(x, weight, self.bias, group=self.group, **window_attributes(axes))

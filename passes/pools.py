@@ -15,7 +15,7 @@ from rknn_legalize.window import Axis, window_attributes, window_of
 
 
 def _max_pool(b: Builder, x: Tensor, axes: list[Axis]) -> Tensor:
-    x = b.pad(x, [(0, a.after if a.after <= -a.stride else 0) for a in axes])
+    x = b.pad(x, [axis.crop for axis in axes])
     if all(axis.kernel == 1 for axis in axes):
         return subsample(b, subsample(b, x, 2, axes[0].stride), 3, axes[1].stride)
     return b.MaxPool(x, **window_attributes(tuple(replace(a, after=max(a.after, 0)) for a in axes)))
@@ -105,7 +105,7 @@ def _box(b: Builder, x: Tensor, axes: tuple[Axis, ...]) -> Tensor:
         return x
     channels, kernel = x.shape[1], [axis.kernel for axis in axes]
     weight = np.full((channels, 1, *kernel), 1 / math.prod(kernel))
-    x = b.pad(x, [(0, a.after if a.after <= -a.stride else 0) for a in axes])
+    x = b.pad(x, [axis.crop for axis in axes])
     axes = tuple(replace(axis, after=max(axis.after, 0)) for axis in axes)
     return b.Conv(x, weight, group=channels, **window_attributes(axes))
 

@@ -46,7 +46,7 @@ def _stacked(layer: Layer, b: Builder, blocks: list[int], steps: list[int]) -> T
     count, width = blocks[0] * blocks[1], layer.channels // layer.group
     affordable(layer.channels, count, layer.channels, count)
     picks = np.tile(np.eye(width * count).reshape(-1, width, *blocks), (layer.group, 1, 1, 1))
-    crops = [(0, axis.after if axis.after <= -axis.stride else 0) for axis in inner]
+    crops = [axis.crop for axis in inner]
     attrs = window_attributes(tuple(replace(axis, after=max(axis.after, 0)) for axis in inner))
     x = requantized(b, b.pad(layer.x, crops), layer.x)
     x = b.Conv(x, selection_like(b, picks, layer.node.inputs[1]), group=layer.group, **attrs)

@@ -37,6 +37,11 @@ class Axis:
             return self.stride * (self.size - 1) + self.span + self.extra - self.before - self.after
         return (self.size + self.before + self.after + self.extra - self.span) // self.stride + 1
 
+    @property
+    def crop(self) -> tuple[int, int]:
+        """The negative pads that need a Slice. The stride drops a shorter trailing one."""
+        return min(self.before, 0), self.after if self.after <= -self.stride else 0
+
     def giving(self, out: int) -> Axis:
         """With the trailing pad that gives exactly `out` positions. A negative pad is a crop."""
         end = (out - 1) * self.stride + self.span
