@@ -11,12 +11,11 @@ from collections import Counter
 from pathlib import Path
 
 from rknn_legalize import LegalizeError, Options
-from rknn_legalize.pipeline import Pipeline, target_for
-from rknn_legalize.targets import chips
+from rknn_legalize.flow.pipeline import Pipeline, target_for
 from rknn_legalize.toolkit.runner import Toolkit
 from rknn_legalize.verify.runtime import Runtime
-from tests.draws import DRAWS
-from tests.sketch import feeds_for
+from sketches.draws import DRAWS
+from sketches.sketch import feeds_for
 
 
 def main() -> None:
@@ -46,7 +45,7 @@ def main() -> None:
                     path, platform, [feeds_for(model)], target.precision == "int8"
                 )
                 cpu = {layer.op for layer in build.log.cpu_layers}
-                lacking = sorted(cpu - chips.cpu_layers(target.family))
+                lacking = sorted(cpu - target.cpu_layers)
                 runs, fits = build.outcome == "built" and not lacking, result.report.fits
                 label = "agree" if runs == fits else "false pass" if fits else "false alarm"
                 tally.update([label, *["run"] * runs, *["all on the NPU"] * (runs and not cpu)])

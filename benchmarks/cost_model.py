@@ -17,9 +17,9 @@ import onnx
 
 from benchmarks.probe import KEYS
 from rknn_legalize import targets
-from rknn_legalize.cost import Engine, Shapes
+from rknn_legalize.legality.cost import Engine, Shapes
 from rknn_legalize.toolkit.runner import Toolkit
-from tests.sketch import Sketch, feeds_for
+from sketches.sketch import Sketch, feeds_for
 
 TABLE = Path(targets.__file__).with_name("engines.json")
 Observed = list[tuple[Shapes, int]]

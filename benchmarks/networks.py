@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.tables import table
 from rknn_legalize import legalize
-from rknn_legalize.reports.schema import Compiled
+from rknn_legalize.records import Compiled
 from rknn_legalize.targets import PLATFORMS, chips
 
 

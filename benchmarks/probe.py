@@ -10,17 +10,17 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks.specimens import SPECIMENS, specimen_model
 from rknn_legalize import targets
-from rknn_legalize.driver import Driver
-from rknn_legalize.export import export
-from rknn_legalize.fit.forms import form_of
-from rknn_legalize.load.files import read
-from rknn_legalize.load.importer import import_graph
-from rknn_legalize.save import assemble
+from rknn_legalize.formats.export import export
+from rknn_legalize.formats.files import read
+from rknn_legalize.formats.importer import import_graph
+from rknn_legalize.formats.save import assemble
+from rknn_legalize.rewrite.driver import Driver
 from rknn_legalize.targets import FAMILIES, Target, chips, precisions_of
+from rknn_legalize.targets.forms import form_of
 from rknn_legalize.toolkit.runner import Build, Toolkit
-from tests.sketch import feeds_for
+from sketches.sketch import feeds_for
+from sketches.specimens import SPECIMENS, specimen_model
 
 TABLE = Path(targets.__file__).with_name("placement.json")
 RESULTS = Path(__file__).with_name("probe-results.json")

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from tests.sketch import Sketch
+from sketches.sketch import Sketch
 
 TURNS = 3
 

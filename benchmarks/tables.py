@@ -7,10 +7,12 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from rknn_legalize.passes import RULES
 from rknn_legalize.reports.listings import bound_text, source_text
-from rknn_legalize.rules import STAGES, all_rules
-from rknn_legalize.targets import FAMILIES, LIMITS, chips, measured, precisions_of
+from rknn_legalize.rewrite.rules import STAGES
+from rknn_legalize.targets import FAMILIES, LIMITS, Target, chips, measured, precisions_of
 
+EACH_FAMILY = [Target.of(family) for family in FAMILIES]
 DOCS = Path(__file__).parent.parent / "docs"
 
 
@@ -23,7 +25,7 @@ def families() -> str:
     rows = []
     for family, members in FAMILIES.items():
         fused = sorted(op.removesuffix("Formula") for op in chips.fusions(family, "Conv"))
-        cpu = str(len(chips.cpu_layers(family)))
+        cpu = str(len(Target.of(family).cpu_layers))
         rows.append(
             (family, ", ".join(members), ", ".join(precisions_of(family)), cpu, ", ".join(fused))
         )
@@ -31,7 +33,10 @@ def families() -> str:
 
 
 def limits() -> str:
-    rows = ((f"`{e.id}`", e.sentence, bound_text(e), source_text(e)) for e in LIMITS.values())
+    rows = (
+        (f"`{e.id}`", e.sentence, bound_text(e, EACH_FAMILY), source_text(e))
+        for e in LIMITS.values()
+    )
     return table(("Id", "Limit", "Bound", "Source"), rows)
 
 
@@ -50,7 +55,7 @@ def operators() -> str:
 
 def rules() -> str:
     sections: dict[str, list[tuple[str, ...]]] = {}
-    for rule in all_rules().values():
+    for rule in RULES.values():
         when = ", ".join(f"`{id_}`" for id_ in rule.repairs) or STAGES[rule.stage]
         when += "; `--optimize`" if rule.faster and rule.repairs else ""
         file = rule.rewrite.__module__.rpartition(".")[2]

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rknn_legalize.builder import Builder, require
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.patterns import (
+from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.passes.blocks.patterns import (
     Affine,
     affine,
     affine_views,
@@ -16,7 +16,7 @@ from rknn_legalize.passes.patterns import (
     multiple_of,
     near,
 )
-from rknn_legalize.rules import rule
+from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
 

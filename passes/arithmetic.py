@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from rknn_legalize.builder import Builder, require
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import apply_matrix, as_map
-from rknn_legalize.passes.patterns import linear_step
-from rknn_legalize.rules import rule
-from rknn_legalize.schema import reduced_axes
-from rknn_legalize.targets import Target
+from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.operators import reduced_axes
+from rknn_legalize.passes.blocks.maps import apply_matrix, as_map
+from rknn_legalize.passes.blocks.patterns import linear_step
+from rknn_legalize.rewrite.rules import rule
+from rknn_legalize.targets import Target, forms
 
 
 def _real(node: Node) -> None:
@@ -86,7 +86,7 @@ def root_as_power(node: Node, target: Target, b: Builder) -> Tensor:
 @rule("Div", "Reciprocal", stage="simplify")
 def divide_by_root(node: Node, target: Target, b: Builder) -> Tensor | None:
     """a / Sqrt(v) = a v^-0.5, which leaves one CPU layer, on the values of v alone"""
-    if target.placement("Sqrt") != "none" or not (root := node.inputs[-1].only_from("Sqrt")):
+    if target.placement(forms.SQRT) != "none" or not (root := node.inputs[-1].only_from("Sqrt")):
         return None
     inverse = b.Pow(root.x, -0.5)
     return inverse if node.op == "Reciprocal" else b.Mul(node.x, inverse)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from rknn_legalize.builder import Builder, require
-from rknn_legalize.graph import Node, Tensor, ancestors
-from rknn_legalize.passes.patterns import affine, bounds_of, squared
-from rknn_legalize.rules import rule
-from rknn_legalize.schema import ACTIVATIONS, RESHAPES
+from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.graph import Node, Tensor, ancestors
+from rknn_legalize.ir.operators import ACTIVATIONS, RESHAPES
+from rknn_legalize.ir.window import WINDOW_OPS
+from rknn_legalize.passes.blocks.patterns import affine, bounds_of, squared
+from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
-from rknn_legalize.window import WINDOW_OPS
 
 # These give finite results from finite inputs, and never fail.
 _TOTAL = ACTIVATIONS.union(

@@ -6,14 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from rknn_legalize.builder import Builder, require
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import SHUFFLES, affordable, channels_to_space
-from rknn_legalize.passes.layer import Layer
-from rknn_legalize.passes.quantization import requantized, selection_like
-from rknn_legalize.rules import rule
+from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.integers import ceil_div
+from rknn_legalize.ir.window import Axis, window_of
+from rknn_legalize.passes.blocks.layer import Layer
+from rknn_legalize.passes.blocks.maps import SHUFFLES, affordable, channels_to_space
+from rknn_legalize.passes.blocks.quantization import requantized, selection_like
+from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
-from rknn_legalize.window import Axis, window_of
 
 ANY = "deconv window.padding"
 
@@ -73,12 +74,12 @@ def _spread_by_padding(b: Builder, x: Tensor, strides: list[int]) -> Tensor:
 
 def _phases(axis: Axis, taps: list[int]) -> tuple[Axis, list[int]]:
     """The Conv window in which these taps meet the input, and each one's place in its kernel."""
-    offsets = [-((tap * axis.dilation - axis.before) // axis.stride) for tap in taps]
+    offsets = [ceil_div(axis.before - tap * axis.dilation, axis.stride) for tap in taps]
     first = min(offsets)
     step = math.gcd(*(offset - first for offset in offsets)) or 1
     places = [(offset - first) // step for offset in offsets]
     window = Axis(axis.size, max(places) + 1, 1, step, -first)
-    return window.giving(-(-axis.out // axis.stride)), places
+    return window.giving(ceil_div(axis.out, axis.stride)), places
 
 
 def _phase_of(axis: Axis, tap: int) -> int:
@@ -136,7 +137,7 @@ def deconv_by_axes(node: Node, target: Target, b: Builder) -> Tensor | None:
     n = next(each for each in range(2, axis.stride + 1) if axis.stride % each == 0)
     require(n <= 16, "there would be too many layers")
     pads = [(0, 0)] * 4
-    pads[2 + position] = (0, -axis.kernel % n + n * -(-axis.extra // n))
+    pads[2 + position] = (0, -axis.kernel % n + n * ceil_div(axis.extra, n))
     weight, parts = np.pad(layer.weight, pads), []
     axes = list(layer.axes)
     kernel = weight.shape[2 + position] // n

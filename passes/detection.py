@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import barrier, even_parts, pointwise
-from rknn_legalize.rules import rule
-from rknn_legalize.schema import permutation_of, slices_of
-from rknn_legalize.targets import UNBOUNDED, Target, chips
+from rknn_legalize.ir.builder import Builder
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.integers import even_parts
+from rknn_legalize.ir.operators import permutation_of, slices_of
+from rknn_legalize.passes.blocks.maps import barrier, pointwise
+from rknn_legalize.rewrite.rules import rule
+from rknn_legalize.targets import Target
 
 
 def _untransposed(x: Tensor) -> tuple[Tensor, list[int]]:
@@ -63,9 +64,7 @@ def decode_boxes_per_scale(node: Node, target: Target, b: Builder) -> Tensor | N
     if not reshape or reshape.x.rank not in (3, 4) or reshape.x.shape[:2] != (n, sides * bins):
         return None
     expectation, bias = np.kron(np.eye(sides), weight.ravel()), node.input(2)
-    most = min(
-        target.bound("softmax.positions"), chips.RESHAPE_POSITIONS.get(target.family, UNBOUNDED)
-    )
+    most = min(target.bound("softmax.positions"), target.bound("reshape.on_npu"))
     upright = node.y.shape[-1] > target.bound("tensor.copy_width")
     distances = []
     for image in (band for each in _scales(b, reshape.x) for band in _bands(b, each, most)):

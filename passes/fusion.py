@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
-from rknn_legalize.fit.quantized import is_quantized
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.patterns import linear_step
-from rknn_legalize.rules import rule
-from rknn_legalize.schema import ACTIVATIONS, RESHAPES
+from rknn_legalize.ir.builder import Builder
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.operators import ACTIVATIONS, RESHAPES
+from rknn_legalize.ir.quantized import is_quantized
+from rknn_legalize.ir.window import CONVOLUTIONS, window_of
+from rknn_legalize.passes.blocks.patterns import linear_step
+from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
-from rknn_legalize.window import CONVOLUTIONS, window_of
 
 LINEAR = ("BatchNormalization", "Add", "Sub", "Mul", "Div", "Neg")
 _MOVES = (*RESHAPES, "Slice", "Transpose", "DepthToSpace", "SpaceToDepth", "MaxPool", "Concat")

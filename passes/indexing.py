@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from rknn_legalize.builder import Builder, require
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import (
+from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.integers import largest_divisor
+from rknn_legalize.ir.operators import pads_of, slices_of
+from rknn_legalize.passes.blocks.maps import (
     SHUFFLES,
     affordable,
     apply_matrix,
     as_map,
     channels_to_space,
-    largest_divisor,
     space_to_channels,
     subsample,
     take,
 )
-from rknn_legalize.rules import rule
-from rknn_legalize.schema import pads_of, slices_of
+from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
 MAX_SLICES = 48

@@ -5,20 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from rknn_legalize.builder import Builder, require
-from rknn_legalize.fit.windows import geometry_violations, limit_prefix
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import (
-    affordable,
-    barrier,
-    even_parts,
-    pointwise,
-)
-from rknn_legalize.passes.layer import Layer
-from rknn_legalize.passes.quantization import requantized
-from rknn_legalize.rules import rule
+from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.integers import ceil_div, even_parts
+from rknn_legalize.ir.window import WINDOW_OPS, window_attributes, window_of
+from rknn_legalize.legality.windows import geometry_violations, limit_prefix
+from rknn_legalize.passes.blocks.layer import Layer
+from rknn_legalize.passes.blocks.maps import affordable, barrier, pointwise
+from rknn_legalize.passes.blocks.quantization import requantized
+from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
-from rknn_legalize.window import WINDOW_OPS, window_attributes, window_of
 
 REACH = "conv.kernel conv.dilation conv.footprint conv.buffer depthwise.kernel "
 REACH += "depthwise.dilation depthwise.footprint"
@@ -72,7 +68,7 @@ def _piece_sizes(layer: Layer, target: Target) -> tuple[int, int]:
     """The kernel that fits and covers the layer in the fewest pieces."""
     most = target.bound(f"{limit_prefix('Conv', layer.window)}.kernel")
     choices = [
-        sorted({-(-axis.kernel // n) for n in range(1, axis.kernel + 1)}, reverse=True)
+        sorted({ceil_div(axis.kernel, n) for n in range(1, axis.kernel + 1)}, reverse=True)
         for axis in layer.axes
     ]
 
@@ -86,7 +82,7 @@ def _piece_sizes(layer: Layer, target: Target) -> tuple[int, int]:
         return not any(geometry_violations("Conv", replace(layer.window, axes=axes), target))
 
     def pieces(sizes: tuple[int, ...]) -> int:
-        return -(-layer.axes[0].kernel // sizes[0]) * -(-layer.axes[1].kernel // sizes[1])
+        return ceil_div(layer.axes[0].kernel, sizes[0]) * ceil_div(layer.axes[1].kernel, sizes[1])
 
     pairs = [(h, w) for h in choices[0] for w in choices[1] if max(h, w) <= most]
     return next(filter(fits, sorted(pairs, key=pieces)), (1, 1))

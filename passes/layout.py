@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from rknn_legalize.builder import Builder, require
-from rknn_legalize.fit.transposes import merged, transpose_fits
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import barrier
-from rknn_legalize.rules import rule
-from rknn_legalize.schema import RESHAPES, permutation_of, slices_of
+from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.integers import ceil_div
+from rknn_legalize.ir.operators import RESHAPES, merged, permutation_of, slices_of
+from rknn_legalize.passes.blocks.maps import barrier
+from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
+from rknn_legalize.targets.transposes import transpose_fits
 
 MAX_TILES = 128
 
@@ -82,7 +83,7 @@ def tile_transpose(node: Node, target: Target, b: Builder, axis: int) -> Tensor 
     def fits(size: int) -> bool:
         return transpose_fits([*shape[:axis], size, *shape[axis + 1 :]], perm, target)
 
-    sizes = (-(-shape[axis] // count) for count in range(2, min(shape[axis], MAX_TILES) + 1))
+    sizes = (ceil_div(shape[axis], count) for count in range(2, min(shape[axis], MAX_TILES) + 1))
     size = next((n for n in sizes if fits(n) and fits(shape[axis] % n or n)), None)
     require(size, "no tile is small enough")
     assert size

@@ -4,18 +4,14 @@ import math
 
 import numpy as np
 
-from rknn_legalize.builder import Builder, require
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import (
-    as_map,
-    largest_divisor,
-    over_channels,
-    pointwise,
-)
-from rknn_legalize.passes.patterns import affine, linear_step, squared
-from rknn_legalize.rules import rule
-from rknn_legalize.schema import reduced_axes
-from rknn_legalize.targets import Target, chips
+from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.integers import largest_divisor
+from rknn_legalize.ir.operators import reduced_axes
+from rknn_legalize.passes.blocks.maps import as_map, over_channels, pointwise
+from rknn_legalize.passes.blocks.patterns import affine, linear_step, squared
+from rknn_legalize.rewrite.rules import rule
+from rknn_legalize.targets import Target
 
 WIDE = 256  # channels, from which a few large values leave the other squares no int8 levels
 
@@ -98,7 +94,7 @@ def _standardized_channels(
     n, channels, h, w = x.shape
     mean = np.full((1, channels), 1 / channels)
     c = b.Add(x, pointwise(b, x, -mean)) if centre else x
-    if channels < WIDE or n * h > 1 or w > chips.DOT_PRODUCT_TOKENS.get(target.family, 0):
+    if channels < WIDE or n * h > 1 or w > target.bound("matmul.self_products"):
         return _standardized(b, c, pointwise(b, b.Mul(c, c), mean), epsilon)
     tokens = b.transpose(c, 0, 3, 2, 1)  # a MatMul sums the squares before int8 rounds them
     squares = b.reshape(b.MatMul(tokens, b.reshape(tokens, 1, w, channels, 1)), 1, 1, 1, w)

@@ -5,14 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from rknn_legalize.builder import Builder, require
-from rknn_legalize.fit.sizes import ELEMENTWISE, LAYERS
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import barrier, even_parts, largest_divisor
-from rknn_legalize.rules import rule
-from rknn_legalize.schema import pads_of, slices_of
-from rknn_legalize.targets import Target, chips
-from rknn_legalize.window import WINDOW_OPS, Axis, window_attributes, window_of
+from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.integers import even_parts, largest_divisor
+from rknn_legalize.ir.operators import pads_of, slices_of
+from rknn_legalize.ir.window import WINDOW_OPS, Axis, window_attributes, window_of
+from rknn_legalize.legality.sizes import ELEMENTWISE, LAYERS
+from rknn_legalize.passes.blocks.maps import barrier
+from rknn_legalize.rewrite.rules import rule
+from rknn_legalize.targets import Target, traps
 
 WIDTH = "tensor.width tensor.copy_width tensor.pool_width"
 MAX_ROWS = 64
@@ -25,7 +26,7 @@ def _upright(b: Builder, x: Tensor, rank: int) -> Tensor:
 
 def _can_stand(node: Node, target: Target) -> bool:
     rows = math.prod(node.y.shape[2:-1])
-    return rows <= MAX_ROWS and target.family not in chips.SLOW_WHEN_HIGH
+    return rows <= MAX_ROWS and not target.falls_for(traps.HIGH_MAP)
 
 
 @rule(*LAYERS, repairs=WIDTH)

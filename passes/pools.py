@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from rknn_legalize.builder import Builder, require
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import as_map, largest_divisor, subsample, take
-from rknn_legalize.passes.layer import planar_axes
-from rknn_legalize.rules import rule
+from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.integers import ceil_div, largest_divisor
+from rknn_legalize.ir.window import Axis, window_attributes, window_of
+from rknn_legalize.passes.blocks.layer import planar_axes
+from rknn_legalize.passes.blocks.maps import as_map, subsample, take
+from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
-from rknn_legalize.window import Axis, window_attributes, window_of
 
 
 def _max_pool(b: Builder, x: Tensor, axes: list[Axis]) -> Tensor:
@@ -36,7 +37,7 @@ def _two_stages(axis: Axis, kernel: int, stride: int) -> tuple[Axis, Axis]:
         size = min(axis.size, axis.kernel)
         first = Axis(axis.size, kernel, min(kernel, stride))
         if size == axis.size > kernel:
-            first = first.giving(-(-(size - kernel) // first.stride) + 1)
+            first = first.giving(ceil_div(size - kernel, first.stride) + 1)
             return first, Axis(first.out, first.out)
     steps = (n for n in range(min(kernel, stride), 0, -1) if axis.stride % n == 0)
     step = next(

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rknn_legalize.builder import Builder, require
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import barrier, pointwise
-from rknn_legalize.rules import rule
+from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.passes.blocks.maps import barrier, pointwise
+from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
 MAX_STEPS = 64  # over both directions; the compiler's time grows steeply past this

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.rules import rule
-from rknn_legalize.schema import RESHAPES, permutation_of, slices_of
-from rknn_legalize.targets import Target, chips
+from rknn_legalize.ir.builder import Builder
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.operators import RESHAPES, permutation_of, slices_of
+from rknn_legalize.rewrite.rules import rule
+from rknn_legalize.targets import Target, traps
 
 MOVES = (*RESHAPES, "Transpose", "Slice", "Concat")
 MAX_MOVES = 24
@@ -54,7 +54,7 @@ def _regroups(move: Node) -> bool:
 @rule(*MOVES, stage="simplify")
 def gather_tokens(node: Node, target: Target, b: Builder) -> Tensor | None:
     """A run of moves that keeps each token's channels together is one Gather of tokens."""
-    if target.family not in chips.REGROUP_ON_CPU or any(r.kind in MOVES for r in node.y.readers):
+    if not target.falls_for(traps.REGROUPED_TOKENS) or any(r.kind in MOVES for r in node.y.readers):
         return None
     if not (chain := _chain(node)) or not any(map(_regroups, chain[1])):
         return None

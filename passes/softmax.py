@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from rknn_legalize.builder import Builder, require
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import barrier, even_parts, over_channels, pointwise
-from rknn_legalize.rules import rule
-from rknn_legalize.targets import Target
+from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.integers import even_parts
+from rknn_legalize.passes.blocks.maps import barrier, over_channels, pointwise
+from rknn_legalize.rewrite.rules import rule
+from rknn_legalize.targets import Target, forms
 
 
 @rule("Softmax", repairs="op softmax.positions")
 def softmax_over_channels(node: Node, target: Target, b: Builder) -> Tensor:
     """Softmax(x, axis) = Softmax over channels of x transposed, in tiles of positions"""
-    require(target.placement("Softmax over channels") == "npu", "the NPU has no Softmax")
+    require(target.placement(forms.SOFTMAX_OVER_CHANNELS) == "npu", "the NPU has no Softmax")
     most = target.bound("softmax.positions")
 
     def tiled(x: Tensor) -> Tensor:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from rknn_legalize.builder import Builder, require
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import affordable
-from rknn_legalize.rules import rule
+from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.passes.blocks.maps import affordable
+from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
 

@@ -4,21 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
-from rknn_legalize.fit.windows import limit_prefix
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import (
-    SHUFFLES,
-    affordable,
-    largest_divisor,
-    space_to_channels,
-    subsample,
-)
-from rknn_legalize.passes.layer import Layer
-from rknn_legalize.passes.quantization import requantized, selection_like
-from rknn_legalize.rules import rule
+from rknn_legalize.ir.builder import Builder
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.integers import ceil_div, largest_divisor
+from rknn_legalize.ir.window import Axis, window_attributes, window_of
+from rknn_legalize.legality.windows import limit_prefix
+from rknn_legalize.passes.blocks.layer import Layer
+from rknn_legalize.passes.blocks.maps import SHUFFLES, affordable, space_to_channels, subsample
+from rknn_legalize.passes.blocks.quantization import requantized, selection_like
+from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
-from rknn_legalize.window import Axis, window_attributes, window_of
 
 STRIDE = "conv.stride depthwise.stride"
 
@@ -38,7 +33,7 @@ def _stacked(layer: Layer, b: Builder, blocks: list[int], steps: list[int]) -> T
     """A one-hot Conv of stride `steps` puts blocks of taps into channels, for a shorter kernel."""
     inner, outer = [], []
     for axis, block, step in zip(layer.axes, blocks, steps, strict=True):
-        kernel, jump = -(-axis.kernel // block), block * axis.dilation // step
+        kernel, jump = ceil_div(axis.kernel, block), block * axis.dilation // step
         second = Axis(0, kernel, axis.stride // step, jump if kernel > 1 else 1)
         second = replace(second, size=(axis.out - 1) * second.stride + second.span)
         inner.append(replace(axis, kernel=block, stride=step).giving(second.size))
@@ -87,7 +82,8 @@ def frame_input(node: Node, target: Target, b: Builder, way: str) -> Tensor | No
         return None
     layer = Layer.of(node, b)
     axes = [
-        replace(axis, kernel=-(-axis.kernel // axis.stride) * axis.stride) for axis in layer.axes
+        replace(axis, kernel=ceil_div(axis.kernel, axis.stride) * axis.stride)
+        for axis in layer.axes
     ]
     axes = [axis.giving(old.out) for axis, old in zip(axes, layer.axes, strict=True)]
     x = b.pad(layer.x, [(axis.before, axis.after) for axis in axes])

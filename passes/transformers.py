@@ -4,14 +4,13 @@ import math
 
 import numpy as np
 
-from rknn_legalize.builder import Builder
-from rknn_legalize.fit.transposes import merged
-from rknn_legalize.graph import Node, Tensor
-from rknn_legalize.passes.blocks import pointwise
-from rknn_legalize.passes.patterns import with_constant
-from rknn_legalize.rules import rule
-from rknn_legalize.schema import BINARY, RESHAPES, UNARY, permutation_of, slices_of
-from rknn_legalize.targets import Target
+from rknn_legalize.ir.builder import Builder
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.operators import BINARY, RESHAPES, UNARY, merged, permutation_of, slices_of
+from rknn_legalize.passes.blocks.maps import pointwise
+from rknn_legalize.passes.blocks.patterns import with_constant
+from rknn_legalize.rewrite.rules import rule
+from rknn_legalize.targets import Target, forms
 
 
 def _part(node: Node, output: int) -> tuple[int, range] | None:
@@ -44,7 +43,7 @@ def split_projection(node: Node, target: Target, b: Builder) -> list[Tensor] | N
         return None
     weight, conv = layer.inputs[1].data, layer.op == "Conv"
     if layer.attrs.get("group", 1) > 1 or not (
-        conv or weight.ndim == 2 and target.placement("Gather") != "npu"
+        conv or weight.ndim == 2 and target.placement(forms.GATHER) != "npu"
     ):
         return None
     position = 1 if conv else layer.y.rank - 1
@@ -104,7 +103,7 @@ def _channels_last(b: Builder, image: Tensor, like: Tensor) -> Tensor:
 
 def _lacks_norms(target: Target) -> bool:
     """Elsewhere no norm is decomposed, and the toolkit finds this layout by itself."""
-    return target.placement("LayerNormalization") == "none"
+    return target.placement(forms.LAYER_NORM) == "none"
 
 
 @rule("MatMul", stage="simplify")

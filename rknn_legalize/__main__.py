@@ -1,3 +1,3 @@
-from rknn_legalize.cli import run
+from rknn_legalize.cli.command import run
 
 run()

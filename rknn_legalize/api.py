@@ -5,10 +5,10 @@ from typing import Any
 
 import onnx
 
+from rknn_legalize.flow.pipeline import Pipeline, target_for
+from rknn_legalize.formats.result import Result
 from rknn_legalize.options import Options
-from rknn_legalize.pipeline import Pipeline, target_for
-from rknn_legalize.reports.schema import Report
-from rknn_legalize.result import Result
+from rknn_legalize.records import Report
 from rknn_legalize.verify.runtime import Runtime
 
 

@@ -7,10 +7,10 @@ import onnx
 import pytest
 from onnx import helper
 
-from rknn_legalize.cli import main
-from tests.cases import branch, loop
-from tests.mutations import outcome
-from tests.sketch import Sketch, sketch
+from rknn_legalize.cli.command import main
+from sketches.cases import branch, loop
+from sketches.mutations import outcome
+from sketches.sketch import Sketch, sketch
 
 
 def valid(**attrs):

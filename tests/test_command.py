@@ -14,11 +14,11 @@ import onnx
 import pytest
 
 import rknn_legalize
-from rknn_legalize import save
-from rknn_legalize.cli import main
+from rknn_legalize.cli.command import main
+from rknn_legalize.formats import save
 from rknn_legalize.targets import PLATFORMS
-from tests.harness import assert_close
-from tests.sketch import evaluate, sketch
+from sketches.harness import assert_close
+from sketches.sketch import evaluate, sketch
 
 COMMAND = [sys.executable, "-m", "rknn_legalize"]
 EXAMPLE = Path(__file__).parent.parent / "examples" / "model.onnx"

@@ -13,14 +13,14 @@ from onnx.backend.test.case.node import collect_testcases
 from packaging.version import Version
 
 from rknn_legalize import LegalizeError
-from rknn_legalize.load.opsets import _CONVERTERS, _MOVED
-from rknn_legalize.rules import all_rules
-from rknn_legalize.schema import schema_of
-from tests.harness import run
-from tests.sketch import evaluate
+from rknn_legalize.formats.opsets import _CONVERTERS, _MOVED
+from rknn_legalize.ir.operators import schema_of
+from rknn_legalize.passes import RULES
+from sketches.harness import run
+from sketches.sketch import evaluate
 
 EXPANDED = {"RotaryEmbedding", "AffineGrid"}
-OPS = {op for rule in all_rules().values() for op in rule.ops}.union(_CONVERTERS, _MOVED, EXPANDED)
+OPS = {op for rule in RULES.values() for op in rule.ops}.union(_CONVERTERS, _MOVED, EXPANDED)
 NO_CASES = {"Upsample", "Scatter", "SequenceAt", "RMSNorm", "MishFormula", "GlobalLpPool"}
 ONLY_WITH_NAN = {"Cast", "CastLike"}  # which verification refuses
 OLDER = Version(onnxruntime.__version__) < Version("1.32") or Version(onnx.__version__) < Version(

@@ -1,10 +1,10 @@
 import pytest
 
 from benchmarks.cost_model import observe, share_within
-from rknn_legalize.cost import Engine, load_time_ms
+from rknn_legalize.legality.cost import Engine, load_time_ms
 from rknn_legalize.targets import measured
-from tests.harness import diagnose
-from tests.sketch import sketch
+from sketches.harness import diagnose
+from sketches.sketch import sketch
 
 
 def test_load_time_of_the_published_example():

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from rknn_legalize import UsageError
-from tests.cases import CASES
-from tests.harness import assert_close, ops, run
-from tests.sketch import evaluate, feeds_for, sketch
+from sketches.cases import CASES
+from sketches.harness import assert_close, ops, run
+from sketches.sketch import evaluate, feeds_for, sketch
 
 
 def chain(s):

@@ -5,9 +5,8 @@ import onnx
 import pytest
 
 from benchmarks.tables import DOCS, TABLES, refreshed
-from rknn_legalize import Options
-from rknn_legalize.arguments import parser
-from rknn_legalize.reports import schema
+from rknn_legalize import Options, records
+from rknn_legalize.cli.arguments import parser
 from rknn_legalize.targets import measured
 
 PAGES = {page.name: page.read_text("utf-8") for page in DOCS.glob("*.md")}
@@ -27,7 +26,7 @@ def test_every_option_and_report_field_is_documented():
         assert flag in PAGES["usage.md"]
     for field in dataclasses.fields(Options):
         assert f"`{field.name}`" in PAGES["usage.md"]
-    for record in filter(dataclasses.is_dataclass, vars(schema).values()):
+    for record in filter(dataclasses.is_dataclass, vars(records).values()):
         for field in dataclasses.fields(record):
             assert f"`{field.name}`" in PAGES["report.md"]
 

@@ -8,10 +8,10 @@ from onnx import TensorProto, helper, numpy_helper
 from packaging.version import Version
 
 from rknn_legalize import ModelError, UsageError
-from rknn_legalize.schema import schema_of
-from tests.cases import branch
-from tests.harness import assert_close, diagnose, legalized, ops, run
-from tests.sketch import Sketch, evaluate, feeds_for, sketch
+from rknn_legalize.ir.operators import schema_of
+from sketches.cases import branch
+from sketches.harness import assert_close, diagnose, legalized, ops, run
+from sketches.sketch import Sketch, evaluate, feeds_for, sketch
 
 
 def illegal(s, x=None):

@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from rknn_legalize.reports.page import page
-from tests.harness import diagnose, run
-from tests.sketch import sketch
+from sketches.harness import diagnose, run
+from sketches.sketch import sketch
 
 NAME = '</code><script>document.title = "run"</script><img src=x>'
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from rknn_legalize.rules import all_rules
-from rknn_legalize.targets import FAMILIES, Target, chips
-from tests.cases import CASES, Case, conditional, loop, recurrent
-from tests.draws import graph_model, window_model
-from tests.harness import fired, legalized, ops, run
-from tests.sketch import feeds_for, sketch
+from rknn_legalize.passes import RULES
+from rknn_legalize.targets import FAMILIES, Target
+from sketches.cases import CASES, Case, conditional, loop, recurrent
+from sketches.draws import graph_model, window_model
+from sketches.harness import fired, legalized, ops, run
+from sketches.sketch import feeds_for, sketch
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -18,7 +18,7 @@ def test_rule(name):
 
 
 def test_every_rule_has_a_case_and_states_its_identity():
-    rules = all_rules().values()
+    rules = RULES.values()
     assert {rule.id for rule in rules if rule.stage != "recognize"} == {
         c.rule for c in CASES.values() if c.rule
     }
@@ -32,7 +32,7 @@ def assert_builds(toolkit, result, folder):
         path, target.platform, [feeds_for(result.model)], target.precision == "int8"
     )
     assert (build.outcome, build.log.errors) == ("built", [])
-    assert {layer.op for layer in build.log.cpu_layers} <= chips.cpu_layers(target.family)
+    assert {layer.op for layer in build.log.cpu_layers} <= target.cpu_layers
 
 
 @pytest.mark.parametrize("name", CASES)

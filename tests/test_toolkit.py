@@ -10,8 +10,8 @@ import pytest
 from rknn_legalize import ToolkitError
 from rknn_legalize.toolkit.log import read_log
 from rknn_legalize.toolkit.runner import Toolkit
-from tests.harness import diagnose, run
-from tests.sketch import feeds_for, sketch
+from sketches.harness import diagnose, run
+from sketches.sketch import feeds_for, sketch
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "model.onnx"
 ROWS = [

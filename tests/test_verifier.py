@@ -7,18 +7,18 @@ import pytest
 from onnx import helper
 
 from rknn_legalize import UsageError, VerificationError
-from rknn_legalize.passes.layer import Layer
-from rknn_legalize.rules import all_rules
-from tests.cases import conditional
-from tests.harness import fired, legalized, ops, run
-from tests.sketch import Sketch, sketch
+from rknn_legalize.passes import RULES
+from rknn_legalize.passes.blocks.layer import Layer
+from sketches.cases import conditional
+from sketches.harness import fired, legalized, ops, run
+from sketches.sketch import Sketch, sketch
 
 
 @pytest.fixture
 def sabotage(monkeypatch):
     def replace(name, rewrite):
-        rule = all_rules()[name]
-        monkeypatch.setitem(all_rules(), name, dataclasses.replace(rule, rewrite=rewrite))
+        rule = RULES[name]
+        monkeypatch.setitem(RULES._rules, name, dataclasses.replace(rule, rewrite=rewrite))
         return rule.rewrite
 
     return replace

@@ -5,10 +5,10 @@ import onnx
 import pytest
 
 from rknn_legalize.targets import FAMILIES
+from sketches.draws import window_layer
+from sketches.harness import diagnose, legalized, ops, run
+from sketches.sketch import Sketch, sketch
 from tests import reference
-from tests.draws import window_layer
-from tests.harness import diagnose, legalized, ops, run
-from tests.sketch import Sketch, sketch
 
 
 def layer(op, shape, weight, attrs, bias=True):

@@ -1,21 +1,20 @@
 """--list-limits and --list-rules."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Sequence
 
-from rknn_legalize.targets import Target
+from rknn_legalize.targets import FAMILIES, UNBOUNDED, Target
 from rknn_legalize.targets.limits import LIMITS, MANUAL, Limit
 
 
-def bound_text(limit: Limit, target: Target | None = None) -> str:
-    if not isinstance(limit.bound, Mapping):
-        return "" if limit.bound is None else f"at most {limit.bound}"
-    if target:
-        bound = limit.bound.get(target.family)
-        return f"at most {bound}" if bound else "no limit"
+def bound_text(limit: Limit, targets: Sequence[Target]) -> str:
+    """The limit's bound on these targets, with the families where they differ."""
     families: dict[int, list[str]] = {}
-    for family, bound in limit.bound.items():
-        families.setdefault(bound, []).append(family)
+    for target in targets:
+        if (bound := target.bound(limit.id)) != UNBOUNDED:
+            families.setdefault(bound, []).append(target.family)
+    if [len(names) for names in families.values()] == [len(targets)]:
+        return f"at most {min(families)}"
     return "; ".join(f"at most {bound} on {', '.join(names)}" for bound, names in families.items())
 
 
@@ -29,15 +28,16 @@ def _entry(name: str, text: str) -> str:
     return textwrap.fill(text, 100, initial_indent=f"{name:<26}", subsequent_indent=" " * 26)
 
 
-def limits_listing(target: Target | None) -> str:
-    entries = []
+def limits_listing(platform: str | None, toolkit: str | None) -> str:
+    chips = [platform] if platform else FAMILIES
+    entries, targets = [], [Target.of(chip, toolkit=toolkit) for chip in chips]
     for limit in LIMITS.values():
-        sentence = ": ".join(filter(None, (limit.sentence, bound_text(limit, target))))
+        sentence = ": ".join(filter(None, (limit.sentence, bound_text(limit, targets))))
         entries.append(_entry(limit.id, f"{sentence} ({source_text(limit)})"))
     return "\n".join(entries)
 
 
 def rules_listing() -> str:
-    from rknn_legalize.rules import all_rules  # the rules import onnx
+    from rknn_legalize.passes import RULES  # the rules import onnx
 
-    return "\n".join(_entry(rule.id, rule.identity) for rule in all_rules().values())
+    return "\n".join(_entry(rule.id, rule.identity) for rule in RULES.values())

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import jinja2
 
 from rknn_legalize import __version__
+from rknn_legalize.passes import RULES
+from rknn_legalize.records import Report, Step
 from rknn_legalize.reports import wording
-from rknn_legalize.reports.schema import Report, Step
-from rknn_legalize.rules import all_rules
 
 BOX, GAP = (112, 34), (10, 16)
 CHARTED = 20  # layers
@@ -64,7 +64,7 @@ def page(report: Report, title: str) -> str:
         title=title,
         version=__version__,
         wording=wording,
-        rules=all_rules(),
+        rules=RULES,
         draw=draw,
         box=BOX,
         layers=layer_costs(report),

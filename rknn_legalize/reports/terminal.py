@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
+from rknn_legalize.records import Finding, Report
 from rknn_legalize.reports import wording
-from rknn_legalize.reports.schema import Finding, Report
 
 _STYLES = {"good": "1;32", "bad": "1;31", "warning": "1;33", "heading": "1", "dim": "2"}
 _GROUPS, _NAMES = 4, 3  # shown without -v, so that a summary fits one screen

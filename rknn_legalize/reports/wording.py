@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from rknn_legalize.reports.schema import Finding, Report, Rewrite
+from rknn_legalize.records import Finding, Report, Rewrite
 
 BOARD = "Figures are estimates; nothing was measured on a board."
 
@@ -52,7 +52,7 @@ def by_rule(rewrites: Iterable[Rewrite]) -> list[list[Rewrite]]:
     groups: dict[str, list[Rewrite]] = {}
     for each in rewrites:
         groups.setdefault(each.rule, []).append(each)
-    return sorted(groups.values(), key=lambda group: not group[0].reason.endswith("]"))
+    return sorted(groups.values(), key=lambda group: not group[0].limit)
 
 
 def cost_rows(report: Report) -> list[tuple[str, ...]]:

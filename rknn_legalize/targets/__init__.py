@@ -1,48 +1,40 @@
-"""A chip and a precision, as data. Nothing here imports onnx."""
+"""Every fact about a chip or a toolkit. This module does not import onnx; its neighbours may."""
 
-import functools
-import json
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import resources
-from typing import Any
 
 from rknn_legalize.errors import UsageError, unknown
 from rknn_legalize.targets import chips
-from rknn_legalize.targets.limits import FAMILIES, LIMITS
+from rknn_legalize.targets.chips import FAMILIES, PLATFORMS, precisions_of
+from rknn_legalize.targets.limits import LIMITS
+from rknn_legalize.targets.profile import TOOLKITS, measured
 
-PLATFORMS = {chip: family for family, members in FAMILIES.items() for chip in members}
+__all__ = ["FAMILIES", "LIMITS", "PLATFORMS", "TOOLKITS", "UNBOUNDED", "Target", "precisions_of"]
 UNBOUNDED = sys.maxsize
-
-
-def precisions_of(family: str) -> tuple[str, ...]:
-    return chips.PRECISIONS.get(family, ("int8", "fp16"))
-
-
-@functools.cache
-def measured(name: str) -> dict[str, Any]:
-    """A table that a script in benchmarks/ derived from the vendor compiler's results."""
-    return dict(json.loads((resources.files(__name__) / f"{name}.json").read_bytes()))
 
 
 @dataclass(frozen=True)
 class Target:
+    """A chip, a precision and a release of the toolkit, with the limits and rules that are off."""
+
     platform: str
     family: str
     precision: str
+    toolkit: str = TOOLKITS[0]
     off: frozenset[str] = frozenset(limit.id for limit in LIMITS.values() if not limit.default)
 
     @classmethod
-    def of(cls, platform: str, precision: str | None = None) -> "Target":
+    def of(
+        cls, platform: str, precision: str | None = None, toolkit: str | None = None
+    ) -> "Target":
         if (name := platform.strip().lower()) not in PLATFORMS:
             raise unknown("platform", name, PLATFORMS)
         possible = precisions_of(PLATFORMS[name])
-        if (chosen := (precision or possible[0]).lower()) not in possible:
-            raise UsageError(
-                f"{name} cannot be built in {precision}, only in {' or '.join(possible)}"
-            )
-        return cls(name, PLATFORMS[name], chosen)
+        if (chosen := chips.precision_named(precision or possible[0])) not in possible:
+            raise UsageError(f"{name} cannot be built in {chosen}, only in {' or '.join(possible)}")
+        if (release := (toolkit or TOOLKITS[0]).strip().lower().removeprefix("v")) not in TOOLKITS:
+            raise UsageError(f'no profile for the toolkit "{toolkit}": use {" or ".join(TOOLKITS)}')
+        return cls(name, PLATFORMS[name], chosen, release)
 
     @property
     def key(self) -> str:
@@ -52,16 +44,37 @@ class Target:
         return limit not in self.off
 
     def bound(self, limit: str) -> int:
-        bound = LIMITS[limit].bound
-        if isinstance(bound, Mapping):
+        """The largest value allowed, by the toolkit's profile or else by the manual."""
+        probed = measured("bounds", self.toolkit)
+        bound = probed[limit] if limit in probed else LIMITS[limit].bound
+        if isinstance(bound, dict):
             bound = bound.get(self.family)
         return UNBOUNDED if bound is None or limit in self.off else bound
 
     def placement(self, form: str) -> str:
         """npu, cpu, none or unknown."""
-        table = measured("placement")
+        table = measured("placement", self.toolkit)
         row = table["forms"].get(form)
         return row.split()[table["targets"].index(self.key)] if row else "unknown"
 
+    def falls_for(self, trap: str) -> bool:
+        return self.family in measured("traps", self.toolkit)[trap]
+
     def fuses(self, op: str, following: str) -> bool:
         return following in chips.fusions(self.family, op)
+
+    def first_layer_width(self, depthwise: bool, height: int, area: int) -> int:
+        formula = chips.first_layer_width(self.family, self.precision, depthwise, height, area)
+        return min(formula, self.bound("conv.first_layer"))
+
+    @property
+    def deconv_strides_are_powers_of_two(self) -> bool:
+        return self.family in chips.POWER_OF_TWO_DECONV
+
+    @property
+    def cpu_layers(self) -> frozenset[str]:
+        return chips.cpu_layers(self.family, self.toolkit)
+
+    @property
+    def engine(self) -> dict[str, int]:
+        return dict(measured("engines", self.toolkit)[self.key])

@@ -2,20 +2,27 @@
 
 import math
 
+from rknn_legalize.errors import unknown
+
+# Each family goes by the chip that it was measured on.
+FAMILIES = {
+    "rv1103b": ("rv1103b", "rv1106b"),
+    "rv1106": ("rv1103", "rv1106"),
+    "rk3566": ("rk3566", "rk3568"),
+    "rk3562": ("rk3562",),
+    "rk3576": ("rk3576", "rv1126b"),
+    "rk3588": ("rk3588",),
+    "rk2118": ("rk2118",),
+}
+
+PLATFORMS = {chip: family for family, members in FAMILIES.items() for chip in members}
+EXAMPLE = "rv1103b"  # the chip that messages show in a command
 RV110X = ("rv1103b", "rv1106")
-PRECISIONS = {"rv1103b": ("int8",), "rv1106": ("int8",), "rk2118": ("fp16",)}
-# Measured: where the compiler's own regrouping of tokens into windows or patches overflows.
-REGROUP_ON_CPU = ("rv1106",)
-# Measured: up to how many tokens a MatMul of each with itself builds.
-DOT_PRODUCT_TOKENS = {"rv1103b": 512}
-# Measured: where sharing a Conv between cores fails if a row of its output is all padding.
-MULTI_CORE = ("rk3576", "rk3588")
-# Measured: where a Relu takes the Add or Mul before it to the CPU, if an operand is irregular.
-RELU_DRAGS_TO_CPU = ("rv1103b",)
-# Measured: where a map thousands of rows high does not finish building.
-SLOW_WHEN_HIGH = ("rk3576",)
-# Measured: the positions past which a Reshape moves to the CPU.
-RESHAPE_POSITIONS = {"rv1106": 8192, "rk2118": 32768}
+PRECISIONS = ("int8", "fp16")
+_ONE_PRECISION = {"rv1103b": ("int8",), "rv1106": ("int8",), "rk2118": ("fp16",)}
+PICTURE_CHANNELS = (1, 3, 4)  # an input with these takes a narrow path of its own
+CHANNEL_BLOCK = 16  # channels are buffered in multiples of this
+FOOTPRINT_PER_TAP = 20  # fitted to the edge between dilated kernels that build and that crash
 POWER_OF_TWO_DECONV = ("rk3566", "rk3588")
 
 _FEW_CPU_LAYERS = frozenset(
@@ -34,11 +41,27 @@ _ALL_CPU_LAYERS = _FEW_CPU_LAYERS.union(
 )
 
 
-def cpu_layers(family: str) -> frozenset[str]:
+# Section 4.1 of each release's operator list.
+_NOT_YET_ON_RV110X = {"2.3.2": {"Pow"}}
+
+
+def precisions_of(family: str) -> tuple[str, ...]:
+    return _ONE_PRECISION.get(family, PRECISIONS)
+
+
+def precision_named(text: str) -> str:
+    if (name := text.strip().lower()) not in PRECISIONS:
+        raise unknown("precision", name, PRECISIONS)
+    return name
+
+
+def cpu_layers(family: str, toolkit: str) -> frozenset[str]:
     """The layers that the family's runtime can run on the CPU, by the compiler's names."""
     if family == "rk2118":
         return frozenset()
-    return _FEW_CPU_LAYERS if family in RV110X else _ALL_CPU_LAYERS
+    if family in RV110X:
+        return _FEW_CPU_LAYERS.difference(_NOT_YET_ON_RV110X.get(toolkit, ()))
+    return _ALL_CPU_LAYERS
 
 
 _LINEAR = frozenset(("Relu", "Clip", "LeakyRelu", "PRelu"))

@@ -1,37 +1,23 @@
 """Every limit, as one record from which the check, the message and the docs' table come."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-MANUAL = "RKNN2 Supported Operators and Constraints Reference V2.5.0"
-MEASURED = "measured with rknn-toolkit2 2.5.0"
+from rknn_legalize.targets.chips import FAMILIES
 
-# Each family goes by the chip that it was measured on.
-FAMILIES = {
-    "rv1103b": ("rv1103b", "rv1106b"),
-    "rv1106": ("rv1103", "rv1106"),
-    "rk3566": ("rk3566", "rk3568"),
-    "rk3562": ("rk3562",),
-    "rk3576": ("rk3576", "rv1126b"),
-    "rk3588": ("rk3588",),
-    "rk2118": ("rk2118",),
-}
+MANUAL = "RKNN2 Supported Operators and Constraints Reference V2.5.0"
+MEASURED = "measured with rknn-toolkit2"
 
 
 @dataclass(frozen=True)
 class Limit:
-    """`bound` is the largest value allowed; a family that a mapping omits has no such limit."""
+    """`bound` is the manual's largest value. A measured one is in each toolkit's profile."""
 
     id: str
     sentence: str
     source: str
     advice: str
-    bound: int | Mapping[str, int] | None = None
+    bound: int | dict[str, int] | None = None
     default: bool = True  # whether it is enforced without --enforce
-
-
-def _each(*bounds: int | None) -> dict[str, int]:
-    return {family: n for family, n in zip(FAMILIES, bounds, strict=True) if n is not None}
 
 
 _SMALLER = "use a smaller value, with constant weights, or legalize before quantizing"
@@ -39,7 +25,7 @@ _SHRINK = "export the model for a smaller input"
 _RUN = "run without --check"
 
 _RECORDS = (
-    Limit("model.opset", "Opset", MEASURED, _RUN, 19),
+    Limit("model.opset", "Opset", MEASURED, _RUN),
     Limit("model.static", "Every input and tensor has a fixed shape", MEASURED,
           "fix the sizes with --input-shape or --fix-input, or use --host-tail"),
     Limit("model.empty", "No layer's result is empty", MANUAL,
@@ -51,12 +37,11 @@ _RECORDS = (
     Limit("model.input_type", "An input is not 8 or 16 bit integers, nor cast from int32", MEASURED,
           "export with a float input (the runtime takes uint8 images anyway), or use --host-head"),
     Limit("model.input_width", "Width of a 4-D input of 1, 3 or 4 channels, whatever reads it",
-          MEASURED, "export for a narrower input, or with height and width swapped",
-          {"rv1103b": 4096, "rk2118": 4096}),
+          MEASURED, "export for a narrower input, or with height and width swapped"),
     Limit("model.input_batch", "Batch of a 4-D input of 1, 3 or 4 channels", MEASURED,
-          "export with the batch on another axis", {"rk3588": 1024}),
+          "export with the batch on another axis"),
     Limit("model.output_length", "Length of a 1-D output that was computed upright", MEASURED,
-          _SHRINK, {"rk2118": 16384}),
+          _SHRINK),
     Limit("model.unused_input", "Every input is read", MEASURED,
           "remove it with --fix-input NAME=0; the toolkit drops it, and then rejects the dataset"),
     Limit("model.repeated_output", "No two outputs are the same tensor", MEASURED,
@@ -68,25 +53,24 @@ _RECORDS = (
     Limit("conv.padded_rows", "No Conv row sees only padding (rk3576 and rk3588)",
           MEASURED, _SMALLER),
     Limit("conv.footprint", "Dilated Conv: area of the dilated kernel + 20 x taps", MEASURED,
-          _SMALLER, _each(6500, 14000, 22000, 14000, 21000, 21000, 8400)),
+          _SMALLER),
     Limit("conv.buffer", "Dilated Conv over 16 channels: area of the dilated kernel x channels",
-          MEASURED, _SMALLER, _each(49152, 196608, None, None, None, None, 12000)),
+          MEASURED, _SMALLER),
     Limit("conv.first_layer", "Width of a 1, 3 or 4 channel input, also by the manual's formula",
-          MANUAL, _SHRINK, _each(4096, 4096, 4096, 4096, 4096, 8192, 4096)),
+          MANUAL, _SHRINK, dict.fromkeys(FAMILIES, 4096) | {"rk3588": 8192}),
     Limit("depthwise.kernel", "Depthwise Conv kernel", MANUAL, _SMALLER, 8),
     Limit("depthwise.stride", "Depthwise Conv stride", MANUAL, _SMALLER, 7),
     Limit("depthwise.dilation", "Depthwise Conv dilation", MANUAL, _SMALLER, 32),
     Limit("depthwise.pad", "Depthwise Conv pad", MANUAL, _SMALLER, 15),
     Limit("depthwise.footprint", "Dilated depthwise Conv: area of the dilated kernel + 20 x taps",
-          MEASURED, _SMALLER, _each(8000, 5600, 5600, 5600, 4500, 5000, 3900)),
+          MEASURED, _SMALLER),
     Limit("deconv.kernel", "ConvTranspose kernel", MANUAL, _SMALLER, 31),
     Limit("deconv.stride", "ConvTranspose stride (a power of two on rk3566 and rk3588)", MANUAL,
           _SMALLER, 8),
     Limit("deconv.dilation", "ConvTranspose dilation, unless the kernel is 1", MANUAL, _SMALLER, 1),
     Limit("deconv.pad", "ConvTranspose pad, which is also below the kernel (T1, T2)", MANUAL,
           _SMALLER, 15),
-    Limit("deconv.lead", "ConvTranspose: dilated kernel - 1 - leading pad", MEASURED, _SMALLER,
-          {"rk3566": 15, "rk3588": 15}),
+    Limit("deconv.lead", "ConvTranspose: dilated kernel - 1 - leading pad", MEASURED, _SMALLER),
     Limit("deconv.group", "ConvTranspose is dense or depthwise", MANUAL, _SMALLER),
     Limit("deconv.output_size", "ConvTranspose output is at most stride x (input - 1) - pad + 1 "
           "(T3, T4)", MANUAL, "leave this limit off", default=False),
@@ -95,33 +79,26 @@ _RECORDS = (
     Limit("pool.kernel", "Pool kernel", MANUAL, _SMALLER, 7),
     Limit("pool.stride", "Pool stride", MANUAL, _SMALLER, 8),
     Limit("pool.pad", "Pool pad", MANUAL, _SMALLER, 7),
-    Limit("pool.dilation", "Pool dilation", MEASURED, _SMALLER, 1),
+    Limit("pool.dilation", "Pool dilation", MEASURED, _SMALLER),
     Limit("pool.ceil_mode", "A pool has no ceil_mode", MANUAL, _RUN),
     Limit("pool.counted_padding", "AveragePool counts its padding", MANUAL, _RUN),
-    Limit("tensor.width", "Width of a convolution or an element-wise layer", MEASURED, _SHRINK,
-          _each(16382, 12000, 12000, 16382, 12000, 16382, 12000)),
+    Limit("tensor.width", "Width of a convolution or an element-wise layer", MEASURED, _SHRINK),
     Limit("tensor.copy_width", "Width of a Slice, Split or Concat, or of any 1-D layer", MEASURED,
-          _SHRINK,
-          _each(16382, 8192, 8192, None, None, 8192, 16382)),
-    Limit("matmul.columns", "Last axis of a MatMul's result", MEASURED, "use --host-tail",
-          _each(8192, 8192, None, None, None, None, 4096)),
+          _SHRINK),
+    Limit("matmul.columns", "Last axis of a MatMul's result", MEASURED, "use --host-tail"),
     Limit("matmul.depth", "Summed axis of a MatMul of two tensors", MANUAL, _SHRINK, 8192),
-    Limit("tensor.pool_width", "Width of a Pad or a pool", MEASURED, _SHRINK, 8192),
-    Limit("tensor.height", "Height of a Pad or a pool", MEASURED, _SHRINK,
-          8192),
-    Limit("tensor.channels", "Channels of an element-wise layer or a pool", MEASURED, _SHRINK,
-          8192),
-    Limit("tensor.batch", "Batch of an element-wise layer", MEASURED, _SHRINK, 1024),
+    Limit("tensor.pool_width", "Width of a Pad or a pool", MEASURED, _SHRINK),
+    Limit("tensor.height", "Height of a Pad or a pool", MEASURED, _SHRINK),
+    Limit("tensor.channels", "Channels of an element-wise layer or a pool", MEASURED, _SHRINK),
+    Limit("tensor.batch", "Batch of an element-wise layer", MEASURED, _SHRINK),
     Limit("reshape.positions", "Positions of a Reshape between layers; past this it needs a CPU",
-          MEASURED, _SHRINK, {"rk2118": 32768}),
+          MEASURED, _SHRINK),
     Limit("transpose.size", "A Transpose is within the sizes that were seen to build", MEASURED,
           _SHRINK),
-    Limit("softmax.positions", "Positions at which a Softmax is taken", MEASURED, _SHRINK,
-          _each(8192, 8192, None, 16383, 16383, 16383, 8192)),
+    Limit("softmax.positions", "Positions at which a Softmax is taken", MEASURED, _SHRINK),
     Limit("softmax.single", "A Softmax is over more than one value", MEASURED,
           "remove it: its result is always 1"),
-    Limit("softmax.classes", "Length of a Softmax", MEASURED, "use --host-tail",
-          _each(4096, 8192, 8192, 8192, 8192, 8192, 4096)),
+    Limit("softmax.classes", "Length of a Softmax", MEASURED, "use --host-tail"),
     Limit("quantizer.constant", "Constants are finite", MEASURED,
           "export with a large finite value in place of infinity"),
     Limit("optimizer.pattern", "No pattern is left on which the toolkit's optimizer fails",

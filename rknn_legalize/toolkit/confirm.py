@@ -6,17 +6,17 @@ import numpy as np
 from onnx import ValueInfoProto
 
 from rknn_legalize.errors import ToolkitError
-from rknn_legalize.load.files import Source
-from rknn_legalize.load.importer import import_graph
-from rknn_legalize.load.protos import assign, given_names, needed_nodes, reads
+from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.importer import import_graph
+from rknn_legalize.formats.protos import assign, given_names, needed_nodes, reads
+from rknn_legalize.formats.result import Result
+from rknn_legalize.formats.samples import Sample
+from rknn_legalize.formats.save import write_scratch
 from rknn_legalize.options import Options
-from rknn_legalize.reports.schema import Accuracy, Compiled, Finding, Report
-from rknn_legalize.result import Result
-from rknn_legalize.save import write_scratch
-from rknn_legalize.targets import Target, chips
+from rknn_legalize.records import Accuracy, Compiled, Finding, Report
+from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.runner import Build, Toolkit
 from rknn_legalize.verify.runtime import Runtime, RuntimeFailure
-from rknn_legalize.verify.samples import Sample
 
 MAX_SAMPLES = 16
 _OUTCOMES = {
@@ -145,7 +145,7 @@ class _Builder:
             # The toolkit names a layer after a node or a tensor, and adds suffixes.
             prefixes = (layer.name[:end] for end in range(len(layer.name), 0, -1))
             name = next((produced[each] for each in prefixes if each in produced), layer.name)
-            has = layer.op in chips.cpu_layers(self.target.family)
+            has = layer.op in self.target.cpu_layers
             message = f"the compiler put {layer.op} on the CPU" + (
                 "" if has else ", which lacks it"
             )

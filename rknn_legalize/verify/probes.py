@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import onnx
 from onnx import helper
 
-from rknn_legalize.graph import Tensor
-from rknn_legalize.load.files import Source
-from rknn_legalize.load.protos import assign, graphs
+from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.protos import assign, graphs
+from rknn_legalize.ir.graph import Tensor
 
 
 def produced(source: Source) -> set[str]:

@@ -6,11 +6,12 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from rknn_legalize.load.files import Source
-from rknn_legalize.load.protos import assign, given_names, graphs, needed_nodes
-from rknn_legalize.load.tidy import opset_of
-from rknn_legalize.schema import schema_of
-from rknn_legalize.window import Window, window_attributes
+from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.protos import assign, given_names, graphs, needed_nodes
+from rknn_legalize.formats.tidy import opset_of
+from rknn_legalize.ir.integers import ceil_div
+from rknn_legalize.ir.operators import schema_of
+from rknn_legalize.ir.window import Window, window_attributes
 
 SETTLED_OPSET = 21
 
@@ -72,7 +73,7 @@ def _restated(
     nodes, rank = [node], len(axes)
     if overlong:
         # Zeros after the input lengthen the output by whole strides, and pads trim the rest.
-        added = [-(-axis.extra // axis.stride) for axis in axes]
+        added = [ceil_div(axis.extra, axis.stride) for axis in axes]
         trimmed = [a.after + n * a.stride - a.extra for a, n in zip(axes, added, strict=True)]
         attrs["pads"][rank:] = trimmed
         del attrs["output_padding"]

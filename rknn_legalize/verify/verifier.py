@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from rknn_legalize.errors import ModelError, VerificationError
-from rknn_legalize.graph import Tensor
-from rknn_legalize.load.files import Source
-from rknn_legalize.reports.schema import Comparison, Verification
-from rknn_legalize.save import write_scratch
+from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.samples import Sample, random_sample
+from rknn_legalize.formats.save import write_scratch
+from rknn_legalize.ir.graph import Tensor
+from rknn_legalize.records import Comparison, Verification
 from rknn_legalize.verify.probes import produced, with_probes, without_custom_operators
 from rknn_legalize.verify.runtime import Runtime, RuntimeFailure
-from rknn_legalize.verify.samples import Sample, random_sample
 
 # Rounding in the last bit of their input can move these operators' results by a whole step.
 # onnxruntime's Sigmoid moves in steps of 6e-8, which is much when all its results are near 0.

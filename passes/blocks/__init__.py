@@ -1,0 +1,1 @@
+"""Building blocks that several rules share. No rule lives here."""

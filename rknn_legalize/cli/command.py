@@ -1,0 +1,152 @@
+"""The command. Modules that import onnx are imported late, so that listings answer at once."""
+
+import argparse
+import gc
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rknn_legalize.cli.arguments import parser
+from rknn_legalize.errors import LegalizeError, UsageError
+from rknn_legalize.options import Options
+from rknn_legalize.reports.listings import limits_listing, rules_listing
+from rknn_legalize.reports.terminal import Terminal
+from rknn_legalize.targets import PLATFORMS, precisions_of
+from rknn_legalize.verify.runtime import Runtime
+
+if TYPE_CHECKING:
+    from rknn_legalize.formats.result import Result
+    from rknn_legalize.records import Report
+
+STDOUT = Path("-")
+
+
+def run() -> None:
+    gc.set_threshold(200_000, 20, 20)  # graphs are large and long-lived
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = main()
+    sys.stderr.flush()
+    os._exit(status)  # freeing a large graph takes seconds
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    errors = Terminal(sys.stderr)
+    try:
+        status = _dispatch(parser().parse_intermixed_args(arguments))
+        sys.stdout.flush()
+        return status
+    except LegalizeError as error:
+        errors.error(str(error))
+        return error.exit_status
+    except MemoryError:
+        errors.error("out of memory: the model's tensors are too large for this machine")
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        errors.error(f"{error.strerror}: {error.filename or 'a temporary file'}")
+    except KeyboardInterrupt:
+        errors.error("interrupted")
+        return 128 + signal.SIGINT
+    return 2
+
+
+def _dispatch(args: argparse.Namespace) -> int:
+    everywhere = (args.platform or "").strip().lower() == "all"
+    if args.list_limits:
+        print(limits_listing(None if everywhere else args.platform, None))
+    if args.list_rules:
+        print(rules_listing())
+    if args.list_limits or args.list_rules:
+        return 0
+    _validate(args, everywhere)
+    terminal = Terminal(
+        sys.stderr if STDOUT in args.report else sys.stdout, args.verbose - args.quiet
+    )
+    precision = args.precision and args.precision.lower()
+    chips = [c for c in PLATFORMS if not precision or precision in precisions_of(PLATFORMS[c])]
+    result = None
+    with Runtime() as runtime, Terminal(sys.stderr, -args.quiet).progress() as progress:
+        from rknn_legalize.flow.pipeline import Pipeline, target_for
+
+        options = _options(args, progress)
+        targets = [
+            target_for(c, options) for c in (chips if everywhere and chips else [args.platform])
+        ]
+        pipeline = Pipeline(args.input, options, runtime)
+        if args.check:
+            reports = [pipeline.check(target) for target in targets]
+        else:
+            reports = [(result := pipeline.legalize(targets[0])).report]
+        del pipeline
+    gc.collect()  # frees the original weights before the result is serialized
+    writes = result is not None and (result.report.fits or args.best_effort)
+    _write(args, reports, result if writes else None, everywhere)
+    if everywhere:
+        terminal.platforms(reports)
+    else:
+        terminal.summary(reports[0], args.input, args.output if writes else None)
+    return 0 if all(report.fits for report in reports) else 1
+
+
+def _validate(args: argparse.Namespace, everywhere: bool) -> None:
+    if not args.input or not args.platform:
+        raise UsageError(
+            "give a model and a chip: rknn-legalize IN.onnx OUT.onnx --platform rv1103b"
+        )
+    if not args.check and (everywhere or not args.output):
+        raise UsageError(
+            "--platform all needs --check" if everywhere else "give OUT.onnx, or --check"
+        )
+    for path in (path for path in args.report if path != STDOUT):
+        if path.suffix.lower() not in ((".json",) if everywhere else (".json", ".html", ".htm")):
+            raise UsageError(f"the report {path} must end in .json or, for one platform, .html")
+    models = [] if args.check else [args.output, args.host_head, args.host_tail]
+    paths = [path for path in (*models, *args.report) if path and path != STDOUT]
+    for path in paths:
+        if not path.resolve().parent.is_dir():
+            raise UsageError(f"cannot write {path}: its folder does not exist")
+        if path.exists() and not path.is_file():
+            raise UsageError(f"cannot write {path}: it is not a regular file")
+    others = [path.resolve() for path in paths if path is not args.output]
+    if len({path.resolve() for path in paths}) < len(paths) or args.input.resolve() in others:
+        raise UsageError("OUT, the host's parts and the reports need paths of their own")
+
+
+def _options(args: argparse.Namespace, progress: Callable[[str], object]) -> Options:
+    renamed: dict[str, Any] = {
+        "input_shapes": dict(args.input_shape),
+        "fixed_inputs": dict(args.fix_input),
+        "host_head": bool(args.host_head),
+        "host_tail": bool(args.host_tail),
+        "progress": progress,
+    }
+    same = {key: value for key, value in vars(args).items() if key in Options.__annotations__}
+    return Options(**same | renamed)
+
+
+def _write(
+    args: argparse.Namespace, reports: list["Report"], result: "Result | None", many: bool
+) -> None:
+    from rknn_legalize.formats.save import transaction
+
+    def as_json() -> str:
+        return (
+            json.dumps([r.to_dict() for r in reports], indent=1) if many else reports[0].to_json()
+        )
+
+    with transaction() as files:
+        if result:
+            result.write(files, args.output, args.host_head, args.host_tail)
+        for path in args.report:
+            if path.suffix.lower() == ".json":
+                files.open(path).write(f"{as_json()}\n".encode())
+            elif path != STDOUT:
+                from rknn_legalize.reports.page import page
+
+                files.open(path).write(page(reports[0], args.input.name).encode())
+    if STDOUT in args.report:
+        print(as_json())

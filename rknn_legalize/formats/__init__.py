@@ -1,0 +1,1 @@
+"""Reading and writing: models as any exporter wrote them, and samples."""

@@ -1,0 +1,1 @@
+"""Which limits a node or a model breaks, and what it costs."""

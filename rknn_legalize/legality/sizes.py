@@ -1,0 +1,97 @@
+"""The limits on the sizes of tensors."""
+
+import math
+from collections.abc import Iterator
+
+from rknn_legalize.ir.graph import Node
+from rknn_legalize.ir.operators import BINARY, UNARY, permutation_of, reduced_axes
+from rknn_legalize.ir.window import CONVOLUTIONS
+from rknn_legalize.targets import Target, forms
+from rknn_legalize.targets.transposes import transpose_fits
+from rknn_legalize.targets.violation import Violation, at_most
+
+ELEMENTWISE = UNARY | BINARY | {"PRelu", "BatchNormalization", "Where"}
+COPIES = ("Slice", "Split", "Concat", "Pad")
+POOLS = ("MaxPool", "AveragePool")
+LAYERS = (*sorted(ELEMENTWISE), *CONVOLUTIONS, *COPIES, *POOLS)
+
+
+def size_violations(node: Node, target: Target) -> Iterator[Violation]:
+    match node.kind:
+        case "Transpose" if not _part_of_attention(node):
+            yield from _transposing(node.x.shape, permutation_of(node), target)
+        case "Reshape" if node.x.rank == node.y.rank == 4 and _between_layers(node):
+            positions = max(math.prod(tensor.shape[2:]) for tensor in (node.x, node.y))
+            yield from at_most(target, "reshape.positions", "the count of positions", positions)
+        case "Softmax" if target.placement(forms.SOFTMAX_OVER_CHANNELS) == "npu":
+            yield from _softmax_violations(node, target)
+        case "ReduceSum" | "ReduceMean" if node.x.rank == 4 and reduced_axes(node) == [3]:
+            yield from _along_width(node, target)
+        case "MatMul" | "Gemm" if node.y.rank:
+            yield from _product_violations(node, target)
+        case "Gather" if node.data(1) is not None and node.x.rank > 2:
+            yield from at_most(target, "tensor.pool_width", "width", node.x.shape[-1])
+        case kind if kind in LAYERS and node.y.rank in (3, 4) and node.y.dtype.kind == "f":
+            yield from _layer_violations(node, target)
+
+
+def _between_layers(node: Node) -> bool:
+    return bool(node.x.producer) and any(reader.kind != "Output" for reader in node.y.readers)
+
+
+def _transposing(shape: tuple[int, ...], perm: list[int], target: Target) -> Iterator[Violation]:
+    if not transpose_fits(shape, perm, target):
+        yield Violation("transpose.size", f"{list(shape)} is too large to transpose by {perm}")
+
+
+def _along_width(node: Node, target: Target) -> Iterator[Violation]:
+    """The toolkit swaps width and channels, applies a 1x1 Conv, and swaps them back."""
+    n, c, h, _ = node.x.shape
+    for shape in (node.x.shape, (n, node.y.size // (n * c * h), h, c)):
+        yield from _transposing(shape, [0, 3, 2, 1], target)
+
+
+def _softmax_violations(node: Node, target: Target) -> Iterator[Violation]:
+    x, axis = node.x, node.attrs["axis"] % node.x.rank
+    classes, batch = x.shape[axis], x.shape[0] if x.rank > 2 and axis else 1
+    if classes == 1:
+        yield Violation("softmax.single", "it is over a single value")
+    yield from at_most(target, "softmax.classes", "its length", classes)
+    yield from at_most(target, "softmax.positions", "its count", x.size // max(classes * batch, 1))
+
+
+def _product_violations(node: Node, target: Target) -> Iterator[Violation]:
+    yield from at_most(target, "matmul.columns", "the result's last axis", node.y.shape[-1])
+    if node.data(1) is None:
+        depth = node.x.shape[0 if node.attrs.get("transA") else -1]
+        yield from at_most(target, "matmul.depth", "the summed axis", depth)
+    elif node.inputs[1].rank == 2 and node.x.rank == 4 and node.x.made_by("Conv", *POOLS):
+        yield from _along_width(node, target)
+
+
+def _layer_violations(node: Node, target: Target) -> Iterator[Violation]:
+    shapes = [node.y.shape] + [node.x.shape] * (node.x.rank == node.y.rank)
+    batch, channels, *_, width = map(max, zip(*shapes, strict=True))
+    if node.kind in ("Pad", *POOLS):
+        yield from at_most(target, "tensor.pool_width", "width", width)
+    elif node.kind in COPIES or math.prod(node.y.shape[2:-1]) == 1:
+        # A signal's layers are turned upright together, or the toolkit turns its Slices back.
+        yield from at_most(target, "tensor.copy_width", "width", width)
+    if node.kind in ELEMENTWISE or node.kind in CONVOLUTIONS:
+        yield from at_most(target, "tensor.width", "width", width)
+    if node.kind in ("Pad", *POOLS) and node.y.rank == 4:
+        yield from at_most(target, "tensor.height", "height", max(shape[2] for shape in shapes))
+    if node.kind in ELEMENTWISE or node.kind in POOLS:
+        yield from at_most(target, "tensor.channels", "the number of channels", channels)
+    if node.kind in ELEMENTWISE:
+        yield from at_most(target, "tensor.batch", "batch", batch)
+
+
+def _part_of_attention(transpose: Node) -> bool:
+    """The toolkit has a layout of its own for a product of two tensors, and drops these."""
+    readers = list(transpose.y.readers)
+    readers += [
+        after for each in readers if each.kind in ("Mul", "Div") for after in each.y.readers
+    ]
+    products = [each for each in (transpose.x.producer, *readers) if each and each.kind == "MatMul"]
+    return any(all(tensor.data is None for tensor in each.inputs) for each in products)

@@ -1,0 +1,153 @@
+"""What a run found and did. The JSON report is these classes, field for field."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from rknn_legalize import __version__
+
+SCHEMA_VERSION = 1
+
+
+@dataclass
+class Finding:
+    """`severity` is error (does not fit), cpu (fits, on the CPU) or unchecked."""
+
+    id: str
+    severity: str
+    op: str
+    node: str
+    origin: str  # the original model's node
+    message: str
+    advice: str
+    declined: list[str] = field(default_factory=list)
+    repairable: bool = False  # only from `check`: whether a real run removes it
+
+
+@dataclass
+class Step:
+    """A node in the picture of a rewrite. `reads` are positions of earlier steps."""
+
+    op: str
+    shape: list[int]
+    reads: list[int]
+
+
+@dataclass
+class Rewrite:
+    rule: str
+    op: str
+    node: str
+    reason: str
+    before: list[Step] = field(default_factory=list)
+    after: list[Step] = field(default_factory=list)
+    added: int = 0  # nodes; `after` shows only the first of many
+    nested: list[str] = field(default_factory=list)  # rules that then legalized the replacement
+    limit: str = ""  # the one that it repairs, if any
+
+
+@dataclass
+class FusedGroup:
+    ops: list[str]
+    nodes: list[str]
+
+
+@dataclass
+class Comparison:
+    tensor: str
+    error: float  # the largest, relative to the tensor's largest magnitude
+    output: bool
+
+
+@dataclass
+class Verification:
+    max_error: float
+    tolerance: float
+    samples: int
+    tensors: list[Comparison]
+    notes: list[str]
+
+
+@dataclass
+class Cost:
+    operators: int
+    cycles: int
+    traffic_bytes: int
+    weight_bytes: int
+    memory_bytes: int
+    load_ms_emmc: float
+    load_ms_sd: float
+    layers: dict[str, int]  # cycles, by the original model's node
+
+
+@dataclass
+class SplitOutput:
+    """numpy.concatenate(parts, axis) is the original output."""
+
+    output: str
+    parts: list[str]
+    axis: int
+
+
+@dataclass
+class HostPart:
+    role: str  # head or tail
+    inputs: list[str]
+    outputs: list[str]
+    operators: int
+
+
+@dataclass
+class Accuracy:
+    """The toolkit's simulator against onnxruntime. Errors are relative to a channel's range."""
+
+    model: str  # original or legalized
+    output: str
+    cosine: float
+    channel_errors: list[float]
+
+
+@dataclass
+class Compiled:
+    """The vendor compiler's own verdict and figures."""
+
+    outcome: str
+    errors: list[str]
+    cpu_layers: list[str]
+    layers: int
+    cycles: int
+    weight_bytes: int
+    memory_bytes: int
+    file_bytes: int
+
+
+@dataclass
+class Report:
+    platform: str
+    precision: str
+    fits: bool = False
+    findings: list[Finding] = field(default_factory=list)
+    rewrites: list[Rewrite] = field(default_factory=list)
+    fused: list[FusedGroup] = field(default_factory=list)
+    placement: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    verification: Verification | None = None
+    cost_before: Cost | None = None
+    cost_after: Cost | None = None
+    split_outputs: list[SplitOutput] = field(default_factory=list)
+    host_parts: list[HostPart] = field(default_factory=list)
+    compiled_before: Compiled | None = None
+    compiled: Compiled | None = None
+    accuracy: list[Accuracy] = field(default_factory=list)
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"schema_version": SCHEMA_VERSION, "version": __version__} | dataclasses.asdict(self)
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1)

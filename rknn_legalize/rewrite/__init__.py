@@ -1,0 +1,1 @@
+"""What a rule is, and the driver that applies rules."""

@@ -1,0 +1,51 @@
+"""The driver's choices as data, so that a run can be replayed with one of them changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+
+class Choice(NamedTuple):
+    """One way of one rule, on whatever stems from one node of the original."""
+
+    origin: str
+    rule: str
+    way: int = 0
+
+
+class Remedy(NamedTuple):
+    """A rule that is applied to a node of the result although no limit asks for it."""
+
+    node: str
+    rule: str
+    way: int = 0
+
+
+@dataclass(frozen=True)
+class Decision:
+    taken: Choice
+    alternatives: tuple[Choice, ...]  # the others that would have fitted, cheapest first
+    nested: tuple[Choice, ...]  # those that then legalized the replacement
+    tensors: tuple[str, ...]  # of the original, which the replacement now computes
+    needed: bool  # whether the node did not fit
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a run departs from what the driver would choose by itself."""
+
+    barred: Mapping[Choice, str] = field(default_factory=dict)  # each with its reason
+    remedies: tuple[Remedy, ...] = ()
+
+    def barring(self, choices: Iterable[Choice], reason: str) -> Plan:
+        return replace(self, barred={**self.barred, **dict.fromkeys(choices, reason)})
+
+    def choosing(self, decision: Decision, wanted: Choice | None, reason: str) -> Plan:
+        """With another of the decision's alternatives, or with none of them."""
+        others = (each for each in (decision.taken, *decision.alternatives) if each != wanted)
+        return self.barring(others, reason)
+
+    def applying(self, *remedies: Remedy) -> Plan:
+        return replace(self, remedies=self.remedies + remedies)

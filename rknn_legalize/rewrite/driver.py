@@ -1,0 +1,223 @@
+"""Applies rules. It alone changes the graph, and only once a replacement has proved better."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from rknn_legalize.ir.builder import Builder, Declined
+from rknn_legalize.ir.folding import Evaluate
+from rknn_legalize.ir.graph import Graph, Node, Tensor, rewire
+from rknn_legalize.ir.quantized import is_quantized
+from rknn_legalize.legality.cost import replacement_cost
+from rknn_legalize.legality.nodes import violations
+from rknn_legalize.records import Rewrite
+from rknn_legalize.rewrite.decisions import Choice, Decision, Plan
+from rknn_legalize.rewrite.rules import Rule, RuleSet
+from rknn_legalize.rewrite.snapshots import picture, surroundings, wiring
+from rknn_legalize.targets import Target
+from rknn_legalize.targets.violation import Violation
+
+MAX_DEPTH = 10  # replacements within replacements
+MAX_ROUNDS = 8
+MAX_VISITS = 20  # per node and sweep, so that rules which undo each other cannot loop
+MAX_EFFORT = 60_000  # nodes drafted, kept or not, on behalf of one node
+MAX_GROWTH = 1_000_000  # nodes added to one model
+CLEAR_GAIN = 0.85  # --optimize acts on estimates, so the new cost must be well below the old
+
+
+@dataclass
+class Draft:
+    """A replacement, built beside the graph."""
+
+    rule: Rule
+    choice: Choice
+    holder: Node  # reads the new outputs, which keeps them alive
+    nodes: list[Node]
+    nested: list[Choice] = field(default_factory=list)
+    alternatives: list[Choice] = field(default_factory=list)
+    broken: list[Violation] = field(default_factory=list)
+    cost: float = 0
+
+    def discard(self) -> None:
+        self.holder.release()
+
+
+class Driver:
+    def __init__(
+        self,
+        rules: RuleSet,
+        target: Target,
+        evaluate: Evaluate,
+        optimize: bool = False,
+        plan: Plan | None = None,
+    ) -> None:
+        self.target, self.evaluate, self.optimize = target, evaluate, optimize
+        self.plan = plan or Plan()
+        self.rules: dict[str, list[Rule]] = defaultdict(list)
+        for rule in rules.values():
+            for op in rule.ops if target.enforces(rule.id) else ():
+                self.rules[op].append(rule)
+        self.log: list[Rewrite] = []
+        self.decisions: list[Decision] = []
+        self.declined: dict[Node, list[str]] = {}
+        self.effort = self.growth = 0
+
+    def recognize(self, graph: Graph) -> None:
+        self.simplify(graph, "recognize")
+
+    def run(self, graph: Graph) -> None:
+        self.simplify(graph, "collapse")
+        for _ in range(MAX_ROUNDS):
+            self.simplify(graph, "collapse", "simplify", *["streamline"] * self.optimize)
+            # Transposes wait, since those that neighbouring rewrites leave often cancel.
+            if not self.repair(node for node in graph.nodes() if node.kind != "Transpose"):
+                if not self.repair(node for node in graph.nodes() if node.kind == "Transpose"):
+                    return
+
+    def simplify(self, graph: Graph, *stages: str) -> None:
+        pending = graph.nodes()[::-1]
+        patience = MAX_VISITS * len(pending) + 1000
+        while pending and (patience := patience - 1):
+            node, self.effort = pending.pop(), 0
+            rules = [rule for rule in self.rules.get(node.kind, ()) if rule.stage in stages]
+            for rule in rules if node.alive and node.static else ():
+                try:
+                    draft = self.draft(node, rule, 0)
+                except Declined:
+                    continue
+                if draft:
+                    # What was rewritten may complete a pattern that ends in one of its readers.
+                    readers = [reader for tensor in node.outputs for reader in tensor.readers[:4]]
+                    self.commit(node, draft, "" if rule.stage == "recognize" else rule.identity)
+                    pending += readers + draft.nodes[::-1]
+                    break
+
+    def repair(self, nodes: Iterable[Node]) -> bool:
+        changed = False
+        for node in nodes:
+            self.effort = 0
+            if node.alive and node not in self.declined and self.growth < MAX_GROWTH:
+                found = violations(node, self.target)
+                if draft := self.best(node, found, 0):
+                    reason = f"{found[0].message} [{found[0].id}]" if found else "estimated faster"
+                    self.commit(node, draft, reason, found)
+                    changed = True
+        return changed
+
+    def best(self, node: Node, found: list[Violation], depth: int) -> Draft | None:
+        """The cheapest replacement that fits, for the first broken limit that a rule can help."""
+        rules = self.rules.get(node.kind, []) if node.static or node.captured else []
+        groups = [[rule for rule in rules if rule.helps_with(each.id)] for each in found]
+        broken = any(each.severity == "error" for each in found)
+        if self.optimize and not broken:
+            groups = [[r for r in rules if r.faster or any(r in group for group in groups)]]
+        reasons: list[str] = []
+        tried: list[Rule] = []
+        for group in groups:
+            drafts = self.drafts(
+                node, [rule for rule in group if rule not in tried], depth, reasons
+            )
+            tried += group
+            drafts.sort(key=lambda draft: draft.cost)
+            winner = drafts[0] if drafts else None
+            if winner and not broken and not self.pays(winner, node):
+                reasons.append(f"{winner.rule.id} declined: it is not estimated to be faster")
+                winner = None
+            for draft in drafts:
+                if draft is not winner:
+                    draft.discard()
+            if winner:
+                winner.alternatives = [draft.choice for draft in drafts[1:]]
+                return winner
+        if found and not depth:
+            self.declined[node] = list(dict.fromkeys(reasons))
+        return None
+
+    def pays(self, draft: Draft, node: Node) -> bool:
+        return draft.cost < CLEAR_GAIN * replacement_cost([node], self.target)
+
+    def drafts(self, node: Node, rules: list[Rule], depth: int, reasons: list[str]) -> list[Draft]:
+        fitting = []
+        for rule in rules:
+            for way in range(len(rule.ways)):
+                try:
+                    if depth >= MAX_DEPTH or self.effort > MAX_EFFORT:
+                        raise Declined("the search for a replacement grew too large")
+                    if not (draft := self.draft(node, rule, way)):
+                        continue
+                    self.legalize(draft, depth + 1)
+                    if draft.broken:
+                        draft.discard()
+                        raise Declined(f"in its result, {draft.broken[0].message}")
+                    fitting.append(draft)
+                except Declined as reason:
+                    reasons.append(f"{rule.id} declined: {reason}")
+        return fitting
+
+    def draft(self, node: Node, rule: Rule, way: int) -> Draft | None:
+        choice = Choice(node.origin, rule.id, way)
+        if choice in self.plan.barred:
+            raise Declined(self.plan.barred[choice])
+        b, holder = Builder(self.evaluate, node.origin), None
+        try:
+            if (results := rule.rewrite(node, self.target, b, *rule.ways[way])) is None:
+                return None
+            if not rule.quantized and is_quantized(node):
+                raise Declined("the layer is quantized; legalize the model before quantizing it")
+            holder = Node("Output", [results] if isinstance(results, Tensor) else results)
+        finally:
+            self.effort += len(b.nodes)
+            for each in reversed(b.nodes):
+                each.release()
+        for old, new in zip(node.outputs, holder.inputs, strict=True):
+            assert not old.static or (old.shape, old.dtype) == (new.shape, new.dtype), rule.id
+        return Draft(rule, choice, holder, [each for each in b.nodes if each.alive])
+
+    def legalize(self, draft: Draft, depth: int) -> None:
+        kept = []
+        for node in draft.nodes:
+            if not node.alive:
+                continue
+            found = [] if node.kind == "Transpose" else violations(node, self.target)
+            if (found or self.optimize) and (inner := self.best(node, found, depth)):
+                _substitute(node, inner)
+                kept += inner.nodes
+                draft.nested += [inner.choice, *inner.nested]
+            elif broken := [each for each in found if each.severity == "error"]:
+                draft.broken = broken
+                return
+            else:
+                kept.append(node)
+        draft.nodes = [node for node in kept if node.alive]
+        draft.cost = replacement_cost(draft.nodes, self.target)
+
+    def commit(
+        self, node: Node, draft: Draft, reason: str, found: Sequence[Violation] = ()
+    ) -> None:
+        """Without a reason, as when a formula is only recognised, nothing is logged."""
+        named = tuple(tensor.name for tensor in node.outputs if tensor.name)
+        needed = any(each.severity == "error" for each in found)
+        nested = tuple(dict.fromkeys(draft.nested))
+        self.decisions.append(
+            Decision(draft.choice, tuple(draft.alternatives), nested, named, needed)
+        )
+        before = surroundings(node) if reason else {}
+        last = draft.holder.inputs[0].producer
+        if last and last in draft.nodes and (not reason or len(draft.nodes) == 1):
+            last.name = last.name or (node.name if last.origin == node.origin else "")
+        _substitute(node, draft)
+        self.growth += len(draft.nodes)
+        if reason:
+            rewrite = Rewrite(draft.rule.id, node.op, node.origin, reason, added=len(draft.nodes))
+            rewrite.before = picture({each: r for each, r in before.items() if not each.alive})
+            rewrite.after = picture(wiring(draft.nodes))
+            rewrite.nested = list(dict.fromkeys(each.rule for each in nested))
+            rewrite.limit = found[0].id if found else ""
+            self.log.append(rewrite)
+
+
+def _substitute(node: Node, draft: Draft) -> None:
+    for old, new in zip(node.outputs, list(draft.holder.inputs), strict=True):
+        rewire(old, new)
+    node.release()
+    draft.discard()

@@ -1,0 +1,200 @@
+"""Sorts nodes into the forms whose placement was measured, such as "Pad reflect"."""
+
+from collections.abc import Callable, Iterator
+
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.operators import pads_of, reduced_axes, slices_of
+from rknn_legalize.ir.quantized import is_constant
+from rknn_legalize.targets import Target
+from rknn_legalize.targets.profile import form
+from rknn_legalize.targets.violation import Violation
+
+# The forms that limits and rules ask about.
+SOFTMAX_OVER_CHANNELS, GATHER = form("Softmax over channels"), form("Gather")
+LAYER_NORM, SQRT = form("LayerNormalization"), form("Sqrt")
+
+VARIABLE = "variable parameters"
+_DIFFERENT_ON_INTEGERS = frozenset("Add Sub Mul Div Max Min Neg Abs Clip Where Pow".split())
+
+
+def _spread(tensor: Tensor, result: Tensor) -> str:
+    """How an operand is broadcast."""
+    if tensor.size == 1:
+        return "scalar"
+    if result.rank > 1 and tensor.size == tensor.shape_at_rank(result.rank)[1]:
+        return "per channel"
+    return "full" if tensor.size == result.size else "broadcast"
+
+
+def _binary(node: Node) -> str:
+    if len(node.inputs) != 2:
+        return "of several"
+    first, second = node.inputs
+    if first.data is None and second.data is None:
+        if node.op == "Max" and node.y.rank != 4:
+            return "not of maps"
+        return "" if first.shape == second.shape else "broadcast"
+    if node.op in ("Sub", "Div") and first.data is not None:
+        return f"from {_spread(first, node.y)} constant"
+    return f"{_spread(second if first.data is None else first, node.y)} constant"
+
+
+def _pow(node: Node) -> str:
+    exponent = node.inputs[1].scalar
+    return f"by {exponent:g}" if exponent in (2, 3, 0.5, -0.5) else ""
+
+
+def _pad(node: Node) -> str:
+    if (pads := pads_of(node)) is None:
+        return VARIABLE
+    if min(map(min, pads), default=0) < 0:
+        return "negative"
+    if node.input(3):
+        return "with axes"
+    if node.x.rank not in (3, 4) and node.attrs["mode"] != "constant":
+        return "not of a map or a signal"
+    outer = any(map(any, pads[:2]))
+    return node.attrs["mode"] + (" on batch or channels" if outer else "")
+
+
+def _slice(node: Node) -> str:
+    if (kept := slices_of(node)) is None:
+        return VARIABLE
+    return "with steps" if any(each.step != 1 for each in kept) else ""
+
+
+def _gather(node: Node) -> str:
+    if node.data(1) is None:
+        return "by a tensor"
+    return "one index" if node.inputs[1].rank == 0 else ""
+
+
+def _resize(node: Node) -> str:
+    if any(not tensor.absent and tensor.data is None for tensor in node.inputs[1:]):
+        return VARIABLE
+    attrs, x, y = node.attrs, node.x.shape, node.y.shape
+    mode, coordinates = attrs["mode"], attrs["coordinate_transformation_mode"]
+    usual = coordinates in ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+    if mode == "cubic" or not usual or attrs["antialias"] or "axes" in attrs:
+        return "cubic, or with rare attributes"
+    if len(x) not in (3, 4) or x[:2] != y[:2]:
+        return "of batch, channels or a volume"
+    whole = all(b % a == 0 and b <= 16 * a for a, b in zip(x, y, strict=True))
+    if x[2:] == (1, 1):
+        return "of one pixel"
+    if mode == "nearest":
+        plain_rounding = "floor" if coordinates == "asymmetric" else "round_prefer_floor"
+        repeats = attrs["nearest_mode"] == plain_rounding and coordinates != "align_corners"
+        return "nearest by a whole factor" if whole and repeats else "nearest"
+    return "linear by a whole factor" if whole and "half_pixel" in coordinates else "linear"
+
+
+def _softmax(node: Node) -> str:
+    axis, rank = node.attrs["axis"] % node.x.rank, node.x.rank
+    if rank == 2 and axis == 1 and node.x.shape[0] == 1:
+        return "of one vector"
+    return "over channels" if rank == 4 and axis == 1 else ""
+
+
+def _reduce(node: Node) -> str:
+    if (axes := reduced_axes(node)) is None:
+        return VARIABLE
+    if node.x.rank == 4 and axes == [1]:
+        return "over channels"
+    if (
+        node.op == "ReduceMean"
+        and node.x.rank == 4
+        and axes == [2, 3]
+        and (node.inputs[1].data > 0).all()
+    ):
+        return "over the map"  # written as [-1, -2], the toolkit does not recognise it
+    return "over several axes" if len(axes) > 1 else ""
+
+
+def _cast(node: Node) -> str:
+    source, result = (t.dtype.name if t.dtype.kind != "f" else "float" for t in (node.x, node.y))
+    if source == result == "float":
+        return "between floats"
+    measured_types = ("bool", "int64", "int32")
+    if source in measured_types and result == "float":
+        return f"from {source}"
+    return f"to {result}" if result in measured_types and source == "float" else ""
+
+
+def _window(node: Node) -> str:
+    if node.outputs[1:]:
+        return "with indices"
+    if not all(tensor.absent or is_constant(tensor) for tensor in node.inputs[1:]):
+        return "with variable weights"
+    return "of a volume" if node.x.rank > 4 else ""
+
+
+def _tile(node: Node) -> str:
+    x, y = node.x.shape, node.y.shape
+    return (
+        "of aligned channels"
+        if len(x) == 4 and x[1] % 16 == 0 and x[::2] + x[3:] == y[::2] + y[3:]
+        else ""
+    )
+
+
+def _recurrent(node: Node) -> str:
+    attrs = node.attrs
+    rare = "clip" in attrs or attrs.get("input_forget") or attrs["layout"] or node.input(7)
+    default = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
+    rare = rare or attrs.get("activations", default[node.op]) not in (
+        default[node.op],
+        default[node.op] * 2,
+    )
+    return "with rare attributes" if rare else ""
+
+
+_CLASSIFIERS: dict[str, Callable[[Node], str]] = {
+    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Max", "Min"), _binary),
+    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), _softmax),
+    **dict.fromkeys(("ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"), _reduce),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), _recurrent),
+    "Pow": _pow,
+    "Reshape": lambda node: "" if node.x.shape[:2] == node.y.shape[:2] else "across channels",
+    "Where": lambda node: "" if node.x.data is None else "by a constant",
+    "DepthToSpace": lambda node: (
+        "" if node.attrs["blocksize"] in (1, 2, 4, 8) else "by other blocks"
+    ),
+    "Pad": _pad,
+    "Slice": _slice,
+    "Gather": _gather,
+    "Resize": _resize,
+    "Cast": _cast,
+    "Tile": _tile,
+    "Clip": lambda node: (
+        VARIABLE if any(t.static and t.data is None for t in node.inputs[1:]) else ""
+    ),
+    **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool"), _window),
+    "GatherElements": lambda node: "by a tensor" if node.data(1) is None else "",
+}
+
+
+def form_of(node: Node) -> str:
+    if node.kind in _DIFFERENT_ON_INTEGERS and node.y.dtype.kind != "f":
+        return (
+            f"{node.op} of integers"
+            if node.op in ("Add", "Sub", "Div")
+            else "other arithmetic on integers"
+        )
+    detail = _CLASSIFIERS[node.kind](node) if node.kind in _CLASSIFIERS else ""
+    return f"{node.kind} {detail}".strip()
+
+
+def placement_of(node: Node, target: Target) -> str:
+    return target.placement(form_of(node)) if node.static else "unknown"
+
+
+def placement_violations(node: Node, target: Target) -> Iterator[Violation]:
+    name = form_of(node)
+    match target.placement(name):
+        case "none":
+            yield Violation("op.unsupported", f"{target.platform} cannot run {name}")
+        case "cpu":
+            yield Violation("op.cpu", f"{name} runs on the CPU")
+        case "unknown":
+            yield Violation("op.unknown", f"{name} was never measured, and is not checked")

@@ -1,0 +1,63 @@
+"""The sizes at which a Transpose builds.
+
+The manual's table does not predict this. Each envelope below holds no failure among random
+Transposes built with the compiler (benchmarks/agreement.py --draw transposes).
+"""
+
+from collections.abc import Callable, Sequence
+
+from rknn_legalize.ir.integers import round_up
+from rknn_legalize.ir.operators import merged
+from rknn_legalize.targets import Target
+
+Envelope = Callable[[int, int, int], bool]  # of the input's C, H and W
+
+
+def _up(size: int, unit: int = 16) -> int:
+    return round_up(size, unit)
+
+
+_ENVELOPES: dict[str, dict[str, Envelope]] = {
+    "rv1103b": {
+        "0321": lambda c, h, w: h == 1 or h % 8 == 0 or _up(h, 8) * _up(w, 8) <= 8192,
+        "0132": lambda c, h, w: w % 8 == 0 or _up(h, 8) * _up(w, 8) <= 8192,
+    },
+    "rv1106": {
+        "0132": lambda c, h, w: h * _up(w) <= 1024 and _up(h) * w <= 1024,
+        "0321": lambda c, h, w: (
+            h == 1
+            or h * _up(w) <= 1024
+            or (h % 16 == 0 and h * _up(w) < 4096 and _up(c) * h * _up(w) <= 65536)
+        ),
+        "0213": lambda c, h, w: _up(h) * _up(w) <= 16384 and _up(c) * h * w <= 131072,
+        "0231": lambda c, h, w: c * w <= 131072 and _up(h) * w <= 8192,
+        "0312": lambda c, h, w: _up(c) * h <= 8192 and _up(c) * h * w <= 131072,
+    },
+    "rk3566": {},  # its Transposes run on the CPU
+    "rk3562": {"0321": lambda c, h, w: h == 1 or h % 16 == 0 or w <= 1024},
+    "rk3576": {
+        "0321": lambda c, h, w: h == 1 or (h % 16 == 0 and h <= 256) or h * _up(w) <= 512,
+        "0132": lambda c, h, w: h * _up(w) <= 512 and _up(h) * w <= 512,
+        "0213": lambda c, h, w: h <= 512,
+    },
+    "rk3588": dict.fromkeys(("0321", "0132"), lambda c, h, w: h == 1 or w <= 1024),
+    "rk2118": {
+        "0321": lambda c, h, w: h == 1 or (h <= 1024 and (h % 8 == 0 or _up(h, 8) * w <= 8192)),
+        "0132": lambda c, h, w: h <= 1024,
+        "0213": lambda c, h, w: h <= 1024,
+        "0312": lambda c, h, w: h * w <= 8192 and c * h <= 2048,
+    },
+}
+
+
+def transpose_fits(shape: Sequence[int], perm: Sequence[int], target: Target) -> bool:
+    sizes, order = merged(shape, perm)
+    if len(sizes) < 2 or not target.enforces("transpose.size"):
+        return True
+    if max(shape) > target.bound("tensor.channels"):
+        on_cpu = "Transpose" in target.cpu_layers
+        return on_cpu and order == [1, 0] and list(perm) != [0, 1, 3, 2]
+    if len(shape) != 4 or perm[0]:
+        return True
+    envelope = _ENVELOPES[target.family].get("".join(map(str, perm)))
+    return not envelope or envelope(*shape[1:])

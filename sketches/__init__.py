@@ -1,0 +1,1 @@
+"""Small models, random draws and their judges, for the tests and the benchmarks alike."""

@@ -1,0 +1,66 @@
+"""What every rewrite must satisfy, in one place."""
+
+import atexit
+import functools
+
+import numpy as np
+import onnx
+
+from rknn_legalize import Options
+from rknn_legalize.flow.pipeline import Pipeline, target_for
+from rknn_legalize.verify.runtime import Runtime
+from sketches.sketch import evaluate, feeds_for
+
+
+@functools.cache
+def shared_runtime():
+    """Starting onnxruntime for each of a thousand small models would take most of the time."""
+    runtime = Runtime().__enter__()
+    atexit.register(runtime.__exit__)
+    return runtime
+
+
+def run(model, platform="rv1103b", **options):
+    chosen = Options(**options)
+    return Pipeline(model, chosen, shared_runtime()).legalize(target_for(platform, chosen))
+
+
+def diagnose(model, platform="rv1103b", **options):
+    chosen = Options(**options)
+    return Pipeline(model, chosen, shared_runtime()).check(target_for(platform, chosen))
+
+
+def ops(model):
+    return [node.op_type for node in model.graph.node]
+
+
+def fired(report):
+    return {rule for each in report.rewrites for rule in (each.rule, *each.nested)}
+
+
+def assert_close(got, want, tolerance=1e-4):
+    for one, other in zip(got, want, strict=True):
+        assert (one.shape, one.dtype) == (other.shape, other.dtype)
+        error = np.abs(one.astype(float) - other.astype(float)).max(initial=0)
+        assert error <= tolerance * np.abs(other.astype(float)).max(initial=0)
+
+
+def legalized(model, platform="rv1103b", rule=None, expected=None, **options):
+    """The rule fires, the result fits and is equal, and a second run changes nothing."""
+    result = run(model, platform, **options)
+    assert not result.report.errors
+    assert rule is None or rule in fired(result.report)
+    onnx.checker.check_model(result.model, full_check=True)
+    feeds = feeds_for(result.model, seed=77)
+    assert_close(
+        evaluate(result.model, feeds), expected(feeds) if expected else evaluate(model, feeds)
+    )
+    repeated = {
+        key: options[key]
+        for key in ("precision", "optimize", "ignore", "enforce")
+        if key in options
+    }
+    again = run(result.model, platform, **repeated)
+    assert not again.report.rewrites
+    assert again.model.SerializeToString() == result.model.SerializeToString()
+    return result
