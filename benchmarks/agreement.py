@@ -11,7 +11,8 @@ from collections import Counter
 from pathlib import Path
 
 from rknn_legalize import LegalizeError, Options
-from rknn_legalize.flow.pipeline import Pipeline, target_for
+from rknn_legalize.flow.job import Job, target_for
+from rknn_legalize.flow.run import legalize
 from rknn_legalize.toolkit.runner import Toolkit
 from rknn_legalize.verify.runtime import Runtime
 from sketches.draws import DRAWS
@@ -35,7 +36,7 @@ def main() -> None:
             for seed in range(args.start, args.start + args.count):
                 model, path = DRAWS[args.draw](seed), toolkit.scratch / "model.onnx"
                 try:
-                    result = Pipeline(model, options, runtime).legalize(target)
+                    result = legalize(Job.load(model, options, runtime), target)
                 except LegalizeError as error:
                     tally["not verified"] += 1
                     print(platform, seed, error, flush=True)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.passes.blocks.patterns import (
     Affine,
@@ -109,13 +110,15 @@ def collapse_clamp(node: Node, target: Target, b: Builder) -> Tensor | None:
     if node.y.dtype.kind != "f" or not (bounds := bounds_of(node)):
         return None
     x, low, high = bounds
-    if (inner := x.only_from("Relu", "Clip")) and (earlier := bounds_of(inner)):
+    inner = x.only_from("Relu", "Clip")
+    if earlier := inner and bounds_of(inner):
         x, low, high = earlier[0], *(min(max(bound, low), high) for bound in earlier[1:])
-    elif node.op == "Relu" or (
-        node.op == "Clip" and all(t.absent or abs(t.scalar or 0) < 1e38 for t in node.inputs[1:])
-    ):
+    # A bound at the end of float32's range does nothing, unless it is there to stop infinity.
+    edge = float(np.finfo(x.dtype).max) if values_of(x).finite else math.inf
+    limits = [None if abs(bound) >= edge else bound for bound in (low, high)]
+    written = [bound.scalar if (bound := node.input(i)) else None for i in (1, 2)]
+    if not earlier and (node.op == "Relu" or (node.op == "Clip" and limits == written)):
         return None
-    limits = [None if abs(bound) >= 1e38 else bound for bound in (low, high)]
     if limits == [None, None]:
         return x
     return b.Relu(x) if limits == [0, None] else b.Clip(x, *limits)
@@ -135,6 +138,8 @@ def _slope_of(tensor: Tensor, x: Tensor) -> np.ndarray | None:
 @rule("Max", "Where", stage="collapse")
 def collapse_leaky_relu(node: Node, target: Target, b: Builder) -> Tensor | None:
     """Max(x, a x) = Where(x > 0, x, a x) = LeakyRelu(x, a)"""
+    if node.y.dtype.kind != "f":
+        return None
     if node.op == "Max":
         for x, other in (node.inputs, node.inputs[::-1]) if len(node.inputs) == 2 else ():
             if (
@@ -146,6 +151,8 @@ def collapse_leaky_relu(node: Node, target: Target, b: Builder) -> Tensor | None
         return None
     test = node.x.made_by("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
     if not test or test.inputs[1].scalar != 0 or test.x.shape != node.y.shape:
+        return None
+    if not values_of(test.x).finite:  # the comparison may be there to hide a NaN
         return None
     positive, negative = node.inputs[1:] if test.op.startswith("Greater") else node.inputs[:0:-1]
     if positive is test.x and (slope := _slope_of(negative, positive)) is not None:
@@ -171,10 +178,19 @@ def collapse_prelu(node: Node, target: Target, b: Builder) -> Tensor | None:
     return None
 
 
+def _is_magnified(tensor: Tensor) -> bool:
+    readers = (
+        reader for reader in tensor.readers if reader.kind != "Div" or reader.x is not tensor
+    )
+    return any(reader.kind in ("Log", "Reciprocal", "Div", "Sqrt", "Pow") for reader in readers)
+
+
 @rule("Div", "Reciprocal", stage="collapse")
 def collapse_sigmoid(node: Node, target: Target, b: Builder) -> Tensor | None:
     """a / (1 + Exp(-x)) = a Sigmoid(x)"""
     divisor = affine(node.inputs[-1])
+    if node.tested or _is_magnified(node.y):  # onnxruntime's Sigmoid is 0 below -18
+        return None
     if not (exp := divisor.x.made_by("Exp")) or not divisor.is_(divisor.x, 1, 1):
         return None
     negated = next((view.x for view in affine_views(exp.x) if view.is_(view.x, -1)), None)

@@ -5,12 +5,17 @@ import math
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.halves import LARGEST
 from rknn_legalize.ir.operators import reduced_axes
-from rknn_legalize.passes.blocks.maps import apply_matrix, as_map
+from rknn_legalize.passes.blocks.maps import affordable, apply_matrix, as_map, map_shape
 from rknn_legalize.passes.blocks.patterns import linear_step
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, forms
+
+REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd")
+EXACT_SUMS = 2**23  # whole numbers up to this add and subtract without rounding
 
 
 def _real(node: Node) -> None:
@@ -41,13 +46,33 @@ def pair_operands(node: Node, target: Target, b: Builder) -> Tensor | None:
 
 
 @rule("Max", "Min")
+def extremum_of_maps(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """Max(a, b) = Max of the two as maps, which the NPU has, and Min(a, b) = -Max(-a, -b)"""
+    if len(node.inputs) != 2:
+        return None
+    _real(node)
+    shape = node.y.shape
+    if node.op == "Min":
+        return b.Neg(b.Max(*map(b.Neg, node.inputs)))
+    maps = []
+    for operand in node.inputs:
+        if operand.data is not None or (operand.size > 1 and len(shape) > 4):
+            affordable(*shape)
+            operand = b.Expand(operand, np.array(shape, np.int64))
+        maps.append(b.reshape(operand, *map_shape(operand.shape_at_rank(len(shape)))))
+    unchanged = [each.shape for each in maps] == [each.shape for each in node.inputs]
+    return None if unchanged else b.reshape(b.Max(*maps), *shape)
+
+
+@rule("Max", "Min")
 def extremum_by_relu(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """Min(a, b) = a - Relu(a - b), Max(a, b) = b + Relu(a - b)"""
+    """Min(a, b) = a - Relu(a - b), Max(a, b) = b + Relu(a - b), for whole numbers"""
     if len(node.inputs) != 2:
         return None
     _real(node)
     one, other = sorted(node.inputs, key=lambda t: (t.data is not None, -t.size))
-    require(other.data is None or np.abs(other.data).max() < 1e4, "its constant is too large")
+    exact = all(each.whole and each.peak <= EXACT_SUMS for each in map(values_of, node.inputs))
+    require(exact, "the larger operand would round the smaller away")
     excess = b.Relu(b.Sub(one, other))
     return b.Sub(one, excess) if node.op == "Min" else b.Add(excess, other)
 
@@ -86,7 +111,8 @@ def root_as_power(node: Node, target: Target, b: Builder) -> Tensor:
 @rule("Div", "Reciprocal", stage="simplify")
 def divide_by_root(node: Node, target: Target, b: Builder) -> Tensor | None:
     """a / Sqrt(v) = a v^-0.5, which leaves one CPU layer, on the values of v alone"""
-    if target.placement(forms.SQRT) != "none" or not (root := node.inputs[-1].only_from("Sqrt")):
+    root = node.inputs[-1].only_from("Sqrt")
+    if not root or node.tested or target.placement(forms.SQRT) != "none":
         return None
     inverse = b.Pow(root.x, -0.5)
     return inverse if node.op == "Reciprocal" else b.Mul(node.x, inverse)
@@ -94,7 +120,7 @@ def divide_by_root(node: Node, target: Target, b: Builder) -> Tensor | None:
 
 @rule("Ceil", "Tan", "Sinh", "Cosh", "Or")
 def use_related_function(node: Node, target: Target, b: Builder) -> Tensor:
-    """Ceil(x) = -Floor(-x), Tan = Sin / Cos, Cosh(x) = (e^x + e^-x) / 2, and De Morgan for Or"""
+    """Ceil = -Floor(-x), Tan = Sin / Cos, Cosh = (e^x + e^-x) / 2, Sinh = Tanh Cosh, De Morgan"""
     x = node.x
     match node.op:
         case "Ceil":
@@ -103,7 +129,9 @@ def use_related_function(node: Node, target: Target, b: Builder) -> Tensor:
             return b.Div(b.Sin(x), b.Cos(x))
         case "Or":
             return b.Not(b.And(b.Not(x), b.Not(node.inputs[1])))
-    return b.Mul(b.op("Add" if node.op == "Cosh" else "Sub", b.Exp(x), b.Exp(b.Neg(x))), 0.5)
+        case "Sinh":  # e^x - e^-x would cancel near 0
+            return b.Mul(b.Tanh(x), b.Cosh(x))
+    return b.Mul(b.Add(b.Exp(x), b.Exp(b.Neg(x))), 0.5)
 
 
 def _axes(node: Node) -> list[int]:
@@ -117,6 +145,8 @@ def mean_as_global_pool(node: Node, target: Target, b: Builder) -> Tensor | None
     """ReduceMean over height and width = GlobalAveragePool, which the compiler builds better"""
     if node.x.rank != 4 or reduced_axes(node) != [2, 3] or node.y.dtype.kind != "f":
         return None
+    if node.tested and node.op == "ReduceSum":  # a count must stay a whole number
+        return None
     y = b.GlobalAveragePool(node.x)
     y = y if node.op == "ReduceMean" else b.Mul(y, float(node.x.size // y.size))
     return b.reshape(y, *node.y.shape)
@@ -125,15 +155,21 @@ def mean_as_global_pool(node: Node, target: Target, b: Builder) -> Tensor | None
 @rule("ReduceMean", "ReduceSum", repairs="op transpose.size")
 def sum_as_layers(node: Node, target: Target, b: Builder) -> Tensor:
     """A mean over height or width is an AveragePool; over another axis, a 1x1 Conv."""
-    y = node.x
-    for axis in (axis for axis in _axes(node) if y.shape[axis] > 1):
+    y, axes = node.x, [axis for axis in _axes(node) if node.x.shape[axis] > 1]
+    count = float(node.x.size // node.y.size)
+    if node.tested or (
+        count > LARGEST and node.op == "ReduceSum"
+    ):  # add first, so that whole numbers stay whole
+        for axis in axes:
+            y = apply_matrix(b, y, axis, np.ones((1, y.shape[axis])))
+        return b.reshape(b.Div(y, count) if node.op == "ReduceMean" else y, *node.y.shape)
+    for axis in axes:
         size = y.shape[axis]
         if y.rank == 4 and axis > 1:
             y = b.AveragePool(y, kernel_shape=[size, 1] if axis == 2 else [1, size])
         else:
             y = apply_matrix(b, y, axis, np.full((1, size), 1 / size))
-    y = y if node.op == "ReduceMean" else b.Mul(y, float(node.x.size // y.size))
-    return b.reshape(y, *node.y.shape)
+    return b.reshape(y if node.op == "ReduceMean" else b.Mul(y, count), *node.y.shape)
 
 
 @rule("MatMul", repairs="transpose.size")
@@ -192,3 +228,9 @@ def reduce_as_pool(node: Node, target: Target, b: Builder) -> Tensor | None:
     else:
         return None
     return b.reshape(b.MaxPool(image, kernel_shape=kernel), *node.y.shape)
+
+
+@rule(*REDUCTIONS, stage="collapse")
+def drop_empty_reduction(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """A sum, mean, product or extreme over no axis is its input."""
+    return node.x if reduced_axes(node) == [] else None

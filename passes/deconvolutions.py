@@ -11,7 +11,7 @@ from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import ceil_div
 from rknn_legalize.ir.window import Axis, window_of
 from rknn_legalize.passes.blocks.layer import Layer
-from rknn_legalize.passes.blocks.maps import SHUFFLES, affordable, channels_to_space
+from rknn_legalize.passes.blocks.maps import MAX_PIECES, SHUFFLES, affordable, channels_to_space
 from rknn_legalize.passes.blocks.quantization import requantized, selection_like
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
@@ -38,7 +38,7 @@ def crop_output(node: Node, target: Target, b: Builder) -> Tensor:
 def split_groups(node: Node, target: Target, b: Builder) -> Tensor:
     """deconv(x, group g) = Concat of g deconvolutions"""
     layer = Layer.of(node, b)
-    require(layer.group <= 64, "there would be too many layers")
+    require(layer.group <= MAX_PIECES, "there would be too many layers")
     return layer.finish(b, layer.by_groups(b))
 
 
@@ -119,7 +119,7 @@ def deconv_by_phases(
         weight[(*phase, ..., at_row[i], at_column[j])] = source[:, :, i, j]
     x, group = layer.x, layer.group
     if group > 1:
-        require(count <= 64, "there would be too many copies of the input")
+        require(count <= MAX_PIECES, "there would be too many copies of the input")
         x, group = b.concat([x] * count, 1), group * count
     bias = layer.bias and b.Tile(layer.bias, [count])
     conv = layer.but(x=x, weight=weight.reshape(-1, *shape[3:]), bias=bias, group=group)

@@ -13,6 +13,7 @@ from rknn_legalize.targets import Target
 
 LINEAR = ("BatchNormalization", "Add", "Sub", "Mul", "Div", "Neg")
 _MOVES = (*RESHAPES, "Slice", "Transpose", "DepthToSpace", "SpaceToDepth", "MaxPool", "Concat")
+MAX_OFFSET = 256  # a pixel's range; w x and w d cancel, which costs this many times the rounding
 _NOT_MONOTONE = ("HardSwish", "Swish", "MishFormula", "Gelu")
 
 
@@ -105,6 +106,8 @@ def fold_into_next_conv(node: Node, target: Target, b: Builder) -> Tensor | None
     scale, shift = np.ones(x.shape[1]), np.zeros(x.shape[1])
     for _, a, d in reversed(steps):
         scale, shift = scale * a, shift * a + d
+    if (np.abs(shift) > MAX_OFFSET * np.abs(scale)).any():
+        return None
     window, weight, bias = window_of(node), node.inputs[1].data, node.data(2)
     bias = np.zeros(window.filters) if bias is None else bias
 
@@ -114,7 +117,7 @@ def fold_into_next_conv(node: Node, target: Target, b: Builder) -> Tensor | None
 
     if not shift.any() or not any(axis.before or axis.after for axis in window.axes):
         bias = bias + (weight * spread(shift)).reshape(window.filters, -1).sum(axis=1)
-    elif (scale == 1).all() or np.abs(scale).min() < 1e-3 * np.abs(shift).max() or not steps[1:]:
+    elif (scale == 1).all() or not scale.all() or not steps[1:]:
         return None
     else:
         x = b.Add(x, (shift / scale).reshape(-1, *[1] * len(window.axes)))

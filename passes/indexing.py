@@ -3,6 +3,7 @@
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import largest_divisor
 from rknn_legalize.ir.operators import pads_of, slices_of
@@ -15,6 +16,7 @@ from rknn_legalize.passes.blocks.maps import (
     space_to_channels,
     subsample,
     take,
+    unmasked,
 )
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
@@ -47,7 +49,7 @@ def gather_as_matrix(node: Node, target: Target, b: Builder) -> Tensor:
     axis, indices = _picks(node)
     affordable(len(indices), node.x.shape[axis])
     matrix = indices[:, None] == np.arange(node.x.shape[axis])
-    return b.reshape(apply_matrix(b, node.x, axis, matrix), *node.y.shape)
+    return b.reshape(apply_matrix(b, unmasked(node.x), axis, matrix), *node.y.shape)
 
 
 @rule("Gather", repairs="op tensor")
@@ -59,7 +61,7 @@ def gather_as_stride(node: Node, target: Target, b: Builder) -> Tensor | None:
         return None
     x, axis = as_map(b, node.x), axis + 4 - node.x.rank
     start, stop, channels = int(indices[0]), int(indices[-1]) + 1, x.shape[1]
-    if (stride := largest_divisor(step, min(target.bound("depthwise.stride"), 7))) > 1:
+    if (stride := largest_divisor(step, target.usual_bound("depthwise.stride"))) > 1:
         x = b.slice(x, axis, start, x.shape[axis] if x.shape[axis] - stop < stride else stop)
         strides = [stride, 1] if axis == 2 else [1, stride]
         y = b.Conv(x, np.ones((channels, 1, 1, 1)), group=channels, strides=strides)
@@ -115,10 +117,13 @@ def tile_as_concat(node: Node, target: Target, b: Builder) -> Tensor:
 
 @rule("Trilu")
 def trilu_as_mask(node: Node, target: Target, b: Builder) -> Tensor:
-    """Trilu(x) = x Trilu(1)"""
-    mask = b.copy(node, np.ones(node.x.shape, node.x.dtype))[0]
+    """Trilu(x) = x Trilu(1), or Where(Trilu(1), x, 0) if x may not be finite"""
+    mask = b.copy(node, np.ones(node.x.shape, "f"))[0]
     require(mask.data is not None, NOT_CONSTANT)
-    return b.Mul(node.x, mask)
+    require(node.x.dtype != bool, "it computes on booleans")
+    if values_of(node.x).finite:
+        return b.Mul(node.x, Tensor.constant(mask.array.astype(node.x.dtype)))
+    return b.Where(mask.array > 0, node.x, 0.0)
 
 
 def _interpolation(node: Node, b: Builder, axis: int) -> np.ndarray:
@@ -165,7 +170,7 @@ def space_to_depth_as_conv(node: Node, target: Target, b: Builder) -> Tensor:
     n, channels = node.attrs["blocksize"], node.x.shape[1]
     affordable(node.y.shape[1], node.y.shape[1])
     weight = np.eye(node.y.shape[1]).reshape(-1, n, n, channels).transpose(0, 3, 1, 2)
-    return b.Conv(as_map(b, node.x), weight, strides=[n, n])
+    return b.Conv(as_map(b, unmasked(node.x)), weight, strides=[n, n])
 
 
 @rule("SpaceToDepth")

@@ -151,14 +151,12 @@ def decompose_instance_norm(node: Node, target: Target, b: Builder) -> Tensor:
 
 @rule("LpNormalization")
 def decompose_lp_norm(node: Node, target: Target, b: Builder) -> Tensor:
-    """x / |x|_p = x (sum |x|^p)^(-1/p); the smallest float is added, so that 0 stays 0"""
+    """x / |x|_p = x (sum |x|^p)^(-1/p); the sum is at least the smallest float, so 0 stays 0"""
     p = node.attrs["p"]
 
     def normalize(x: Tensor) -> Tensor:
         powers = b.Mul(x, x) if p == 2 else b.Abs(x)
-        total = pointwise(
-            b, powers, np.ones((1, x.shape[1])), np.array([np.finfo("f").tiny], float)
-        )
+        total = b.Clip(pointwise(b, powers, np.ones((1, x.shape[1]))), float(np.finfo("f").tiny))
         return b.Div(x, b.Pow(total, 0.5) if p == 2 else total)
 
     return over_channels(b, node.x, node.attrs["axis"], normalize)

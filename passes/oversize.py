@@ -13,10 +13,11 @@ from rknn_legalize.ir.window import WINDOW_OPS, Axis, window_attributes, window_
 from rknn_legalize.legality.sizes import ELEMENTWISE, LAYERS
 from rknn_legalize.passes.blocks.maps import barrier
 from rknn_legalize.rewrite.rules import rule
-from rknn_legalize.targets import Target, traps
+from rknn_legalize.targets import Target, chips, traps
 
 WIDTH = "tensor.width tensor.copy_width tensor.pool_width"
-MAX_ROWS = 64
+MAX_ROWS = 64  # that are turned one by one; each takes a layer
+MODERATE_WIDTH = 1024  # within every family's widths and Transposes
 
 
 def _upright(b: Builder, x: Tensor, rank: int) -> Tensor:
@@ -88,7 +89,8 @@ def pad_the_ends(node: Node, target: Target, b: Builder) -> Tensor:
     pads, axis = pads_of(node), max(range(2, node.y.rank), key=node.y.shape.__getitem__)
     require(pads and node.attrs["mode"] == "constant", "it is not a constant Pad")
     assert pads
-    size, most = node.x.shape[axis], min(target.bound("tensor.height"), 8192) - sum(pads[axis])
+    limit = "tensor.pool_width" if axis == node.y.rank - 1 else "tensor.height"
+    size, most = node.x.shape[axis], target.usual_bound(limit) - sum(pads[axis])
     require(most > 0, "its amounts are too large")
     cuts = even_parts(size, most)
     if size > 2 and not any(map(any, pads[:axis] + pads[axis + 1 :])):
@@ -109,7 +111,13 @@ def tile_window(node: Node, target: Target, b: Builder) -> Tensor | None:
     axis, tiles = axes[position], []
     if axis.transposed or node.outputs[1:] or node.attrs.get("ceil_mode"):
         return None
-    most = (target.bound("tensor.height") - axis.span) // axis.stride
+    along_width = position == len(axes) - 1
+    limits = (
+        ("tensor.width", "tensor.copy_width", "tensor.pool_width")
+        if along_width
+        else ("tensor.height",)
+    )
+    most = (min(map(target.usual_bound, limits)) - axis.span) // axis.stride
     require(0 < most < axis.out, "it cannot be cut into tiles")
     for start, stop in even_parts(axis.out, most):
         low = start * axis.stride - axis.before
@@ -130,8 +138,8 @@ def refold_elementwise(node: Node, target: Target, b: Builder) -> Tensor | None:
     if node.y.shape[-1] > target.bound("tensor.width") and _can_stand(node, target):
         return None  # upright, it joins its neighbours
     size, operands = node.y.size, []
-    channels = largest_divisor(size, 16)
-    width = largest_divisor(size // channels, min(math.isqrt(size // channels), 1024))
+    channels = largest_divisor(size, chips.CHANNEL_BLOCK)
+    width = largest_divisor(size // channels, min(math.isqrt(size // channels), MODERATE_WIDTH))
     for tensor in node.inputs:
         if tensor.absent or tensor.size == 1:
             operands.append(tensor if not tensor.rank else b.reshape(tensor, 1))

@@ -10,7 +10,7 @@ from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import ceil_div, largest_divisor
 from rknn_legalize.ir.window import Axis, window_attributes, window_of
 from rknn_legalize.passes.blocks.layer import planar_axes
-from rknn_legalize.passes.blocks.maps import as_map, subsample, take
+from rknn_legalize.passes.blocks.maps import MAX_PIECES, as_map, subsample, take
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
@@ -30,23 +30,27 @@ def pad_for_ceil_mode(node: Node, target: Target, b: Builder) -> list[Tensor]:
 
 
 def _two_stages(axis: Axis, kernel: int, stride: int) -> tuple[Axis, Axis]:
+    """The same maximum, of which the first stage has at most this kernel and stride."""
     axis = replace(axis, stride=axis.stride if axis.out > 1 else 1).giving(axis.out)
     if axis.kernel <= kernel and axis.stride <= stride:
         return axis, Axis(axis.out)
-    if axis.out == 1 and not axis.before:  # a single window may grow into the padding
-        size = min(axis.size, axis.kernel)
-        first = Axis(axis.size, kernel, min(kernel, stride))
-        if size == axis.size > kernel:
-            first = first.giving(ceil_div(size - kernel, first.stride) + 1)
-            return first, Axis(first.out, first.out)
+    if axis.out == 1 and not axis.before and kernel < axis.size <= axis.kernel:
+        first = Axis(axis.size, kernel, min(kernel, stride))  # it may grow into the padding
+        first = first.giving(ceil_div(axis.size - kernel, first.stride) + 1)
+        return first, Axis(first.out, first.out)
+
+    def reach_at(step: int) -> int:
+        """The longest first kernel whose windows, `step` apart, end where the whole one does."""
+        return min(axis.kernel, kernel - (kernel - axis.kernel) % step)
+
     steps = (n for n in range(min(kernel, stride), 0, -1) if axis.stride % n == 0)
-    step = next(
-        n for n in steps if axis.kernel <= kernel or kernel - (kernel - axis.kernel) % n >= n
-    )
-    reach = min(axis.kernel, kernel - (kernel - axis.kernel) % step)
+    step = next(n for n in steps if axis.kernel <= kernel or reach_at(n) >= n)
+    reach, pads = reach_at(step), (axis.before, axis.after)
     rest = (axis.kernel - reach) // step + 1
     # Pads go to the second stage where they can, since a pad must stay below its kernel.
-    before, after = (min(max(pad, 0) // step, rest - 1) for pad in (axis.before, axis.after))
+    before, after = (min(max(pad, 0) // step, rest - 1) for pad in pads)
+    if axis.size + sum(pads) - step * (before + after) < reach:  # a small map needs them first
+        before, after = (max(ceil_div(pad - reach + 1, step), 0) for pad in pads)
     first = Axis(axis.size, reach, step, 1, axis.before - step * before, axis.after - step * after)
     return first, Axis(first.out, rest, axis.stride // step, 1, before, after)
 
@@ -56,15 +60,15 @@ def cascade_max_pool(node: Node, target: Target, b: Builder) -> Tensor | None:
     """max over k = max over (k - m) / s + 1 of (max over m, stride s)"""
     if window_of(node).dilated or node.outputs[1:]:
         return None
-    bounds = min(target.bound("pool.kernel"), 7), target.bound("pool.stride")
+    bounds = target.usual_bound("pool.kernel"), target.bound("pool.stride")
     first, second = zip(*(_two_stages(axis, *bounds) for axis in planar_axes(node)), strict=True)
     y = _max_pool(b, as_map(b, node.x), list(first))
-    if all(
-        axis.stride <= bounds[1]
-        or largest_divisor(axis.stride, bounds[1]) > 1
-        or axis.kernel > bounds[0]
-        for axis in second
-    ):
+
+    def can_go_on(axis: Axis) -> bool:
+        divides = axis.stride <= bounds[1] or largest_divisor(axis.stride, bounds[1]) > 1
+        return divides or axis.kernel > bounds[0]
+
+    if all(map(can_go_on, second)):
         return b.reshape(_max_pool(b, y, list(second)), *node.y.shape)
     dense = [replace(a, stride=1).giving((a.out - 1) * a.stride + 1) for a in second]
     y = subsample(b, _max_pool(b, y, dense), 2, second[0].stride)
@@ -75,13 +79,11 @@ def cascade_max_pool(node: Node, target: Target, b: Builder) -> Tensor | None:
 def max_of_shifts(node: Node, target: Target, b: Builder) -> Tensor:
     """maxpool(x)[i] = Max over t of x[s i + d t], where a tap in the padding repeats another"""
     require(not node.outputs[1:], "its indices are used")
-    y, axes = (
-        (as_map(b, node.x), planar_axes(node))
-        if node.x.rank == 3
-        else (node.x, window_of(node).axes)
-    )
+    y, axes = node.x, window_of(node).axes
+    if y.rank == 3:
+        y, axes = as_map(b, y), planar_axes(node)
     for position, axis in enumerate(axes, 2):
-        require(axis.kernel <= 64, "there would be too many slices")
+        require(axis.kernel <= MAX_PIECES, "there would be too many slices")
         step = 1 if axis.kernel > 4 else axis.stride  # one strided Slice at the end, not one a tap
         taps = np.arange(0, (axis.out - 1) * axis.stride + 1, step)[:, None] - axis.before
         taps = taps + np.arange(axis.kernel) * axis.dilation
@@ -100,12 +102,12 @@ def _divisors(axis: Axis, count_padding: bool) -> np.ndarray:
     return ((taps >= low) & (taps < axis.before + axis.size + high)).sum(axis=1)
 
 
-def _box(b: Builder, x: Tensor, axes: tuple[Axis, ...]) -> Tensor:
-    """The mean of each window, padding counted."""
+def _box(b: Builder, x: Tensor, axes: tuple[Axis, ...], summed: bool) -> Tensor:
+    """The mean or the sum of each window, padding counted."""
     if all(axis == Axis(axis.size) for axis in axes):
         return x
     channels, kernel = x.shape[1], [axis.kernel for axis in axes]
-    weight = np.full((channels, 1, *kernel), 1 / math.prod(kernel))
+    weight = np.full((channels, 1, *kernel), 1.0 if summed else 1 / math.prod(kernel))
     x = b.pad(x, [axis.crop for axis in axes])
     axes = tuple(replace(axis, after=max(axis.after, 0)) for axis in axes)
     return b.Conv(x, weight, group=channels, **window_attributes(axes))
@@ -140,18 +142,23 @@ def average_as_conv(node: Node, target: Target, b: Builder, way: str) -> Tensor:
     given = planar_axes(node)
     stages = [tuple(axis.giving(axis.out) for axis in given)]
     while way != "whole":
-        first, second = zip(*(_factored(axis, 7) for axis in stages[-1]), strict=True)
+        first, second = zip(
+            *(_factored(axis, target.usual_bound("depthwise.stride")) for axis in stages[-1]),
+            strict=True,
+        )
         if first == stages[-1]:
             break
         stages[-1:] = [first, second]
     y = as_map(b, node.x)
     for rows, columns in stages:
         if way == "separable":
-            y, rows = _box(b, y, (rows, Axis(columns.size))), Axis(rows.out)
-        y = _box(b, y, (rows, columns))
+            y, rows = _box(b, y, (rows, Axis(columns.size)), node.tested), Axis(rows.out)
+        y = _box(b, y, (rows, columns), node.tested)
     counts = np.outer(*(_divisors(axis, node.attrs["count_include_pad"]) for axis in given))
     require(counts.all(), "a window holds nothing but padding")
-    if (counts != (taps := given[0].kernel * given[1].kernel)).any():
+    if node.tested:  # a window of ones must give exactly 1
+        y = b.Div(y, np.broadcast_to(counts.astype(float), (1, *y.shape[1:])))
+    elif (counts != (taps := given[0].kernel * given[1].kernel)).any():
         y = b.Mul(y, np.broadcast_to(taps / counts, (1, *y.shape[1:])))
     return b.reshape(y, *node.y.shape)
 

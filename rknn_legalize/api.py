@@ -5,7 +5,8 @@ from typing import Any
 
 import onnx
 
-from rknn_legalize.flow.pipeline import Pipeline, target_for
+from rknn_legalize.flow import run
+from rknn_legalize.flow.job import Job, target_for
 from rknn_legalize.formats.result import Result
 from rknn_legalize.options import Options
 from rknn_legalize.records import Report
@@ -14,15 +15,15 @@ from rknn_legalize.verify.runtime import Runtime
 
 def legalize(model: onnx.ModelProto | str | Path, platform: str, **options: Any) -> Result:
     """Rewrites the model for the platform and verifies it. `options` are the fields of Options."""
-    chosen = Options(**options)
+    chosen = Options.of(options)
     target = target_for(platform, chosen)
     with Runtime() as runtime:
-        return Pipeline(model, chosen, runtime).legalize(target)
+        return run.legalize(Job.load(model, chosen, runtime), target)
 
 
 def check(model: onnx.ModelProto | str | Path, platform: str, **options: Any) -> Report:
     """Says whether the model fits as it is, and which findings `legalize` would repair."""
-    chosen = Options(**options)
+    chosen = Options.of(options)
     target = target_for(platform, chosen)
     with Runtime() as runtime:
-        return Pipeline(model, chosen, runtime).check(target)
+        return run.check(Job.load(model, chosen, runtime), target)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rknn_legalize.errors import UsageError, unknown
+
 
 @dataclass(frozen=True)
 class Options:
@@ -28,3 +30,16 @@ class Options:
     toolkit_python: str | Path | None = None
     confirm_timeout: int = 300
     progress: Callable[[str], object] = lambda step: None
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> "Options":
+        for name in keywords:
+            if name not in cls.__annotations__:
+                raise unknown("option", name, cls.__annotations__)
+        return cls(**keywords)
+
+    def validate(self) -> None:
+        if not 0 <= self.tolerance < 1 or self.seed < 0 or self.confirm_timeout < 1:
+            raise UsageError(
+                "the tolerance must be from 0 to 1, the seed 0 or more, the timeout positive"
+            )

@@ -61,12 +61,32 @@ class Comparison:
 
 
 @dataclass
+class Waiver:
+    """An output that differs on one sample, as it would under any other order of rounding."""
+
+    output: str
+    sample: str  # its kind
+    cause: str  # near tie, or rounding
+    ties: int  # the near ties that were tipped
+    error: float  # relative to the output's peak, and at most 1
+
+
+@dataclass
+class Undone:
+    rule: str
+    node: str
+    reason: str
+
+
+@dataclass
 class Verification:
     max_error: float
     tolerance: float
     samples: int
     tensors: list[Comparison]
     notes: list[str]
+    kinds: list[str] = field(default_factory=list)
+    waived: list[Waiver] = field(default_factory=list)
 
 
 @dataclass
@@ -141,6 +161,8 @@ class Report:
     compiled_before: Compiled | None = None
     compiled: Compiled | None = None
     accuracy: list[Accuracy] = field(default_factory=list)
+    toolkit: str = ""
+    undone: list[Undone] = field(default_factory=list)
 
     @property
     def errors(self) -> list[Finding]:

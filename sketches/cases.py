@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import TensorProto, helper
 
+from rknn_legalize.passes import RULES
+from sketches.harness import legalized, ops
 from sketches.sketch import Sketch
 
 
@@ -21,6 +23,13 @@ class Case:
     def model(self):
         s = Sketch()
         return s.model(self.draw(s, s.features(*self.shape)))
+
+    def check(self):
+        """A rule that only reads a formula is not logged; `ends_with` shows that it fired."""
+        logged = self.rule if self.rule and RULES[self.rule].stage != "recognize" else None
+        result = legalized(self.model(), self.platform, logged, **self.options)
+        if self.ends_with:
+            assert ops(result.model)[-len(self.ends_with) :] == self.ends_with
 
 
 CASES = {}
@@ -241,8 +250,31 @@ for mode in ("DCR", "CRD"):
 
 case("drop-neutral", lambda s, x: s.Mul(s.Tanh(x), 1.0), ends_with=["Tanh"])
 case("pair-operands", lambda s, x: s.Mean(x, twin(s, x), twin(s, x)))
-case("extremum-by-relu", lambda s, x: s.Min(x, twin(s, x), twin(s, x)))
-case("extremum-by-relu constant", op("Max", SLOPES))
+case("extremum-of-maps", lambda s, x: s.Min(x, twin(s, x), twin(s, x)))
+case("extremum-of-maps constant", op("Max", SLOPES))
+case("extremum-of-maps signals", lambda s, x: s.Max(x, s.conv(x, 16, 16, [1])), shape=SIGNAL)
+case(
+    "extremum-by-relu",
+    lambda s, x: s.Min(*(s.Cast(s.Greater(x, level), to=1) for level in (0.0, 0.5))),
+    platform="rk3588",
+    options=without("extremum-of-maps"),
+)
+case("drop-empty-reduction", op("ReduceMean", noop_with_empty_axes=1), ends_with=["Conv"])
+case(
+    "cascade-max-pool small map",
+    op("MaxPool", kernel_shape=[13, 13], pads=[6] * 4),
+    shape=(1, 16, 5, 5),
+)
+case(
+    "tile-window wide",
+    op("MaxPool", kernel_shape=[1, 3]),
+    shape=(1, 8, 1, 9000),
+    platform="rk3576",
+    options=without("max-of-shifts"),
+)
+case("split-kernel rk3566", conv((11, 11), 16, pads=[5] * 4), platform="rk3566")
+case("insert-zeros rk3562", deconv((3, 3), strides=[2, 2], dilations=[5, 5]), platform="rk3562")
+case("gather-as-stride rk2118", op("Slice", [1], [99], [2], [2]), platform="rk2118")
 case("subtract-as-add", lambda s, x: s.Sub(s.noise(20), s.Tanh(x)))
 case("power-as-products", op("Pow", 5.0))
 case("root-as-power", lambda s, x: s.Sqrt(positive(s, x)))
@@ -304,6 +336,12 @@ def spelled_norm(s, x, axis=3):
 GAIN = np.linspace(0.5, 1.5, 20)
 case("decompose-layer-norm", op("LayerNormalization", GAIN, GAIN))
 case("decompose-layer-norm map", op("LayerNormalization", np.tile(GAIN, (12, 1)), axis=2))
+case("read-norm", spelled_norm, platform="rk3588", ends_with=["LayerNormalization"])
+case(
+    "read-gated-activation",
+    lambda s, x: s.Mul(s.Mul(x, 0.5), s.Add(s.Erf(s.Mul(x, 0.5**0.5)), 1.0)),
+    ends_with=["Div", "Erf", "Add", "Mul", "Mul"],
+)
 case("decompose-layer-norm channels", lambda s, x: spelled_norm(s, x, 1))
 case(
     "decompose-layer-norm rms",

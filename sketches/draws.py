@@ -89,7 +89,7 @@ def transpose_model(seed):
     return s.model(s.conv(s.Transpose(x, perm=perm), channels, channels, group=channels))
 
 
-def _step(s, x, shape):
+def random_step(s, x, shape):
     """One random operator on a map of this shape."""
     random, (_, c, h, w) = s.random, shape
 
@@ -173,7 +173,7 @@ def graph_model(seed):
     shape = (1, *(int(s.random.integers(2, 34)) for _ in range(3)))
     x = s.features(*shape)
     for _ in range(s.random.integers(2, 6)):
-        x = _step(s, x, shape)
+        x = random_step(s, x, shape)
         shape = evaluate(s.model(x, typed=False))[0].shape
         if np.prod(shape) > 100_000:
             break

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 
 from rknn_legalize import Options
-from rknn_legalize.flow.pipeline import Pipeline, target_for
+from rknn_legalize.flow.job import Job, target_for
+from rknn_legalize.flow.run import check, legalize
 from rknn_legalize.verify.runtime import Runtime
 from sketches.sketch import evaluate, feeds_for
 
@@ -22,12 +23,12 @@ def shared_runtime():
 
 def run(model, platform="rv1103b", **options):
     chosen = Options(**options)
-    return Pipeline(model, chosen, shared_runtime()).legalize(target_for(platform, chosen))
+    return legalize(Job.load(model, chosen, shared_runtime()), target_for(platform, chosen))
 
 
 def diagnose(model, platform="rv1103b", **options):
     chosen = Options(**options)
-    return Pipeline(model, chosen, shared_runtime()).check(target_for(platform, chosen))
+    return check(Job.load(model, chosen, shared_runtime()), target_for(platform, chosen))
 
 
 def ops(model):
@@ -45,10 +46,19 @@ def assert_close(got, want, tolerance=1e-4):
         assert error <= tolerance * np.abs(other.astype(float)).max(initial=0)
 
 
+def assert_sound(report):
+    """No rule failed, and none had to be undone."""
+    assert not report.undone, report.undone[0]
+    assert not [each for each in report.warnings if "fault of rknn-legalize" in each], (
+        report.warnings
+    )
+
+
 def legalized(model, platform="rv1103b", rule=None, expected=None, **options):
     """The rule fires, the result fits and is equal, and a second run changes nothing."""
     result = run(model, platform, **options)
     assert not result.report.errors
+    assert_sound(result.report)
     assert rule is None or rule in fired(result.report)
     onnx.checker.check_model(result.model, full_check=True)
     feeds = feeds_for(result.model, seed=77)

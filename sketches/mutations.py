@@ -5,7 +5,7 @@ import onnx
 
 from rknn_legalize import LegalizeError
 from sketches.cases import CASES
-from sketches.harness import run
+from sketches.harness import assert_sound, run
 from sketches.sketch import evaluate, feeds_for
 
 SMALL = [name for name, case in CASES.items() if np.prod(case.shape) < 5000]
@@ -58,7 +58,9 @@ def outcome(seed, path):
         result = run(path)
     except LegalizeError as error:
         assert "fault of rknn-legalize" not in str(error), error
+        assert not str(error).startswith(("the result differs", "exact ties")), error
         return type(error).__name__
+    assert_sound(result.report)
     try:
         feeds = feeds_for(result.model, seed)
         wanted = evaluate(onnx.load(path), feeds)

@@ -114,6 +114,8 @@ def test_input_shape_in_any_spelling(shape):
         ([*OUT, "--precision", "fp16"], "only in int8"),
         ([*OUT, "--input-shape", "in0=big"], "NAME=1x3x224x224"),
         ([*OUT, "--fix-input", "in=1"], 'did you mean "in0"'),
+        (["--check", "-p", "all", "--precision", "i8"], 'precision "i8": did you mean "int8"'),
+        ([*OUT, "--fix-input", "in0=1e99"], "cannot be 1e+99"),
         ([*OUT, "--data", "in.onnx"], "not an .npz"),
         ([*OUT, "--report", "report.txt"], ".json"),
         ([*OUT, "--host-tail", "in.onnx"], "paths of their own"),
@@ -133,7 +135,8 @@ def test_names_are_never_control_codes(capsys):
     model = onnx.load("sin.onnx")
     model.graph.node[1].name = "[bold]\033[2J\nname"
     onnx.save(model, "sin.onnx")
-    main(["sin.onnx", *OUT])
+    main(["sin.onnx", *OUT, "--report", "report.html"])
+    assert "\033" not in Path("report.html").read_text("utf-8")
     assert r'"[bold]\x1b[2J\nname"' in capsys.readouterr().out
 
 
@@ -153,6 +156,42 @@ def test_external_data_in_gives_external_data_out():
     assert main(["out.onnx", *OUT]) == 0
     assert Path("out.onnx.data").stat().st_size == size
     assert_close(evaluate(onnx.load("out.onnx")), evaluate(onnx.load(EXAMPLE)))
+
+
+def test_data_that_the_input_reads_is_never_written_over():
+    onnx.save(onnx.load(EXAMPLE), "in.onnx", save_as_external_data=True, location="out.onnx.data")
+    weights = Path("out.onnx.data").read_bytes()
+    assert main(["in.onnx", *OUT]) == 0
+    assert_close(evaluate(onnx.load("out.onnx")), evaluate(onnx.load(EXAMPLE)))
+    assert main(["in.onnx", "out.onnx.data", "-p", "rv1103b"]) == 2
+    with pytest.raises(rknn_legalize.UsageError, match="reads it"):
+        rknn_legalize.legalize("in.onnx", "rv1103b").save("out.onnx.data")
+    assert Path("out.onnx.data").read_bytes() == weights
+
+
+def test_replaced_file_keeps_its_mode():
+    os.chmod("in.onnx", 0o600)
+    assert main(["in.onnx", "in.onnx", "-p", "rk3588"]) == 0
+    assert os.stat("in.onnx").st_mode & 0o777 == 0o600
+
+
+def test_damaged_archive_is_named(capsys):
+    np.savez_compressed("data.npz", in0=np.random.default_rng(0).random((1, 8, 20, 20)))
+    content = Path("data.npz").read_bytes()
+    Path("data.npz").write_bytes(content[:60] + b"\xff" * 35 + content[95:])
+    assert main(["in.onnx", *OUT, "--data", "data.npz"]) == 2
+    assert "data.npz" in capsys.readouterr().err
+
+
+def test_integer_past_its_type_is_a_usage_error():
+    model = sketch(lambda s: s.Mul(s.input(1, 4), s.Cast(s.input(1, dtype="int64"), to=1)))
+    with pytest.raises(rknn_legalize.UsageError, match="cannot be 9999"):
+        rknn_legalize.legalize(model, "rk3588", fixed_inputs={"in1": 10**23 - 1})
+
+
+def test_misspelt_keyword_suggests_the_nearest():
+    with pytest.raises(rknn_legalize.UsageError, match='did you mean "optimize"'):
+        rknn_legalize.legalize(REPAIRABLE, "rk3588", optimise=True)
 
 
 def test_model_too_large_for_one_file_gets_a_data_file(monkeypatch):

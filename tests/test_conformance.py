@@ -12,16 +12,32 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 from packaging.version import Version
 
-from rknn_legalize import LegalizeError
+from rknn_legalize import LegalizeError, VerificationError
 from rknn_legalize.formats.opsets import _CONVERTERS, _MOVED
 from rknn_legalize.ir.operators import schema_of
 from rknn_legalize.passes import RULES
-from sketches.harness import run
+from sketches.harness import assert_sound, run
 from sketches.sketch import evaluate
 
 EXPANDED = {"RotaryEmbedding", "AffineGrid"}
 OPS = {op for rule in RULES.values() for op in rule.ops}.union(_CONVERTERS, _MOVED, EXPANDED)
-NO_CASES = {"Upsample", "Scatter", "SequenceAt", "RMSNorm", "MishFormula", "GlobalLpPool"}
+ABOUT_THE_ORIGINAL = (
+    "onnxruntime cannot load the original",
+    "onnxruntime cannot run the original",
+    "the original model gives NaN",
+)
+NO_CASES = {
+    "Upsample",
+    "Scatter",
+    "SequenceAt",
+    "SequenceLength",
+    "ConcatFromSequence",
+    "RMSNorm",
+    "MishFormula",
+    "GlobalLpPool",
+}
+# Its expected output counts what ceil_mode adds as padding; onnxruntime does not.
+DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
 ONLY_WITH_NAN = {"Cast", "CastLike"}  # which verification refuses
 OLDER = Version(onnxruntime.__version__) < Version("1.32") or Version(onnx.__version__) < Version(
     "1.24"
@@ -75,6 +91,13 @@ def agrees(got, want, case):
     )
 
 
+def refusal_is_due(error):
+    """Only a model with no form at opset 19, or that onnxruntime cannot judge, may be refused."""
+    if isinstance(error, VerificationError):
+        return str(error).startswith(ABOUT_THE_ORIGINAL)
+    return "fault of rknn-legalize" not in str(error)
+
+
 @pytest.mark.parametrize("platform", ["rv1103b", "rk3588"])
 def test_no_written_model_differs_from_the_expected_outputs(platform):
     written, wrong = set(), []
@@ -91,16 +114,17 @@ def test_no_written_model_differs_from_the_expected_outputs(platform):
         try:
             result = run(model, platform, data=[feeds])
         except LegalizeError as error:
-            assert "fault of rknn-legalize" not in str(error), case.name
+            assert refusal_is_due(error), (case.name, error)
             continue
+        assert_sound(result.report)
         written.add(op)
-        if result.report.fits and not agrees(evaluate(result.model, feeds), outputs, case):
+        if not agrees(evaluate(result.model, feeds), outputs, case):
             wrong.append(case)
     # Older releases of onnx and onnxruntime disagree on a few originals. We follow the latter.
     assert not [
         case.name for case in wrong if agrees(evaluate(*frozen(case)), data_of(case)[1], case)
     ]
-    assert not wrong or OLDER
+    assert {case.name for case in wrong} <= DISPUTED or OLDER
     known = {
         op for op in OPS - NO_CASES - ONLY_WITH_NAN if schema_of(op, onnx.defs.onnx_opset_version())
     }

@@ -6,22 +6,18 @@ from rknn_legalize.targets import FAMILIES, Target
 from sketches.cases import CASES, Case, conditional, loop, recurrent
 from sketches.draws import graph_model, window_model
 from sketches.harness import fired, legalized, ops, run
-from sketches.sketch import feeds_for, sketch
+from sketches.sketch import evaluate, feeds_for, sketch
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_rule(name):
-    case = CASES[name]
-    result = legalized(case.model(), case.platform, case.rule, **case.options)
-    if case.ends_with:
-        assert ops(result.model)[-len(case.ends_with) :] == case.ends_with
+    CASES[name].check()
 
 
 def test_every_rule_has_a_case_and_states_its_identity():
     rules = RULES.values()
-    assert {rule.id for rule in rules if rule.stage != "recognize"} == {
-        c.rule for c in CASES.values() if c.rule
-    }
+    assert set(RULES) == {case.rule for case in CASES.values() if case.rule}
+    assert set(FAMILIES) == {case.platform for case in CASES.values()}
     assert all(rule.identity for rule in rules)
 
 
@@ -127,7 +123,7 @@ def test_zero_vector_stays_zero_under_lp_normalization():
     model = sketch(lambda s: s.LpNormalization(s.Relu(s.input(1, 8, 4, 4)), axis=1))
     result = run(model, data=[{"in0": np.zeros((1, 8, 4, 4), "f")}])
     assert "decompose-lp-norm" in fired(result.report)
-    assert result.report.verification.max_error == 0
+    assert not evaluate(result.model, {"in0": np.zeros((1, 8, 4, 4), "f")})[0].any()
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from rknn_legalize.passes import RULES
 from rknn_legalize.passes.blocks.layer import Layer
 from sketches.cases import conditional
 from sketches.harness import fired, legalized, ops, run
-from sketches.sketch import Sketch, sketch
+from sketches.sketch import Sketch, evaluate, sketch
 
 
 @pytest.fixture
@@ -63,6 +63,57 @@ def test_zero_in_place_of_minus_infinity_is_caught(sabotage):
     model = sketch(lambda s: s.MaxPool(s.input(1, 8, 20, 20), kernel_shape=[9, 9], pads=[4] * 4))
     with pytest.raises(VerificationError, match="cascade-max-pool"):
         run(model, ignore=["max-of-shifts"])
+    result, report = run(model)
+    assert report.fits
+    assert ([each.rule for each in report.undone], "Max" in ops(result)) == (
+        ["cascade-max-pool"],
+        True,
+    )
+
+
+def test_rewrite_that_destroys_exact_ties_is_undone(monkeypatch):
+    monkeypatch.setattr("rknn_legalize.rewrite.driver.mark_tested", lambda graph: None)
+    mask = np.pad(np.ones((1, 1, 40, 40), "f"), [(0, 0), (0, 0), (4, 4), (4, 4)])
+
+    def erosion(s):
+        total = s.Conv(s.input(*mask.shape), np.ones((1, 1, 5, 5)), pads=[2] * 4)
+        return s.Cast(s.Equal(s.Div(total, 25.0), 1.0), to=1)
+
+    for data in (None, [{"in0": mask}]):
+        result, report = run(sketch(erosion), "rk3588", data=data)
+        assert evaluate(result, {"in0": mask})[0].sum() == 36 * 36
+        assert [each.rule for each in report.undone] == ["fold-into-conv"]
+        assert "exact ties" in report.undone[0].reason
+
+
+@pytest.mark.parametrize(
+    ("kind", "wrong"),
+    [
+        ("zeros", lambda b, x: b.Mul(x, b.Div(b.Abs(x), b.Abs(x)))),
+        ("0 to 255", lambda b, x: b.Clip(x, None, 100.0)),
+        ("int16 scale", lambda b, x: b.Clip(x, -1000.0)),
+    ],
+)
+def test_fault_that_only_one_kind_of_input_shows_is_undone(kind, wrong, sabotage):
+    sabotage("drop-neutral", lambda node, target, b: node.data(1) and wrong(b, node.x))
+    result, report = run(sketch(lambda s: s.Mul(s.input(1, 64), 1.0)), "rk3588")
+    assert ops(result) == ["Mul"]
+    assert f'"{kind}"' in report.undone[0].reason
+
+
+def test_token_ids_cover_the_table(sabotage):
+    sabotage("drop-neutral", lambda node, target, b: b.Clip(node.x, None, 5.0))
+    table = np.arange(100.0).reshape(100, 1)
+    report = run(sketch(lambda s: s.Mul(s.Gather(table, s.input(1, 4, dtype="int64")), 1.0))).report
+    assert [each.rule for each in report.undone] == ["drop-neutral"]
+
+
+def test_rule_that_trips_leaves_its_node_and_the_run_goes_on(sabotage):
+    sabotage("split-kernel", lambda node, target, b: 1 / 0)
+    result, report = run(sketch(lambda s: s.Mean(y := large_kernel(s), s.Tanh(y))))
+    assert "ZeroDivisionError" in report.errors[0].declined[0]
+    assert "split-kernel failed" in report.warnings[0]
+    assert "Mean" not in ops(result)
 
 
 def test_nan_is_no_match(sabotage):
@@ -86,6 +137,8 @@ def test_step_after_a_rewrite_is_compared_at_its_input():
     model = sketch(lambda s: s.Cast(s.Mul(s.Tanh(large_kernel(s)), 1e6), to=7))
     report = run(model, "rk3588").report
     assert any("tipped a step" in note for note in report.verification.notes)
+    assert {each.cause for each in report.verification.waived} == {"near tie"}
+    assert "near ties" in report.warnings[0]
 
 
 def test_folding_is_left_out_where_rounding_alone_would_show():
@@ -96,6 +149,7 @@ def test_folding_is_left_out_where_rounding_alone_would_show():
     result = run(sketch(draw))
     assert ops(result.model) == ["Conv", "Mul", "Add", "Sigmoid"]
     assert any("Nothing was folded" in note for note in result.report.notes)
+    assert "--optimize was left out" in run(sketch(draw), optimize=True).report.warnings[0]
 
 
 ROOT = sketch(lambda s: s.Sqrt(s.input(1, 8, 4, 4)))
@@ -104,7 +158,11 @@ POSITIVE = np.full((1, 8, 4, 4), 2.0)
 
 def test_nan_on_random_inputs_asks_for_data():
     with pytest.raises(VerificationError, match="NaN.*--data"):
-        run(ROOT)
+        run(sketch(lambda s: s.Sqrt(s.Sub(-1.0, s.Abs(s.input(1, 8, 4, 4))))))
+
+
+def test_sample_on_which_the_original_is_not_finite_is_left_out():
+    assert run(ROOT).report.verification.kinds == ["zeros", "0 to 255", "padded masks"]
 
 
 def test_index_error_on_random_inputs_asks_for_data():
@@ -150,7 +208,8 @@ def with_custom_operator(declared):
 @pytest.mark.parametrize(("declared", "splits"), [(True, 2), (False, 1)])
 def test_regions_around_a_custom_operator_are_verified(declared, splits):
     original = with_custom_operator(declared)
-    model, report = run(original)
+    model, report = run(original, "rk3588")
+    assert [each.id for each in run(original, "rv1106").report.errors] == ["op.unsupported"]
     assert [each.rule for each in report.rewrites] == ["split-kernel"] * splits
     assert len(report.verification.tensors) == splits
     assert 'Mystery "mystery1"' in report.verification.notes[0]
@@ -160,11 +219,11 @@ def test_regions_around_a_custom_operator_are_verified(declared, splits):
 
 def test_broken_rule_beside_a_custom_operator_is_caught(dropped_tap):
     with pytest.raises(VerificationError, match="split-kernel"):
-        run(with_custom_operator(declared=False))
+        run(with_custom_operator(declared=False), "rk3588")
 
 
 def test_float16_overflow_is_warned_of():
-    model = sketch(lambda s: s.Tanh(s.Mul(s.Abs(s.input(1, 8, 4, 4)), 1e5)))
+    model = sketch(lambda s: s.Tanh(s.Mul(s.Abs(s.input(1, 8, 4, 4)), 6e4)))
     assert "65504" in run(model, "rk3588", precision="fp16").report.warnings[0]
     assert not run(model, "rk3588").report.warnings
 

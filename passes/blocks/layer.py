@@ -16,7 +16,8 @@ from rknn_legalize.passes.blocks.quantization import dequantized, quantized_like
 
 
 def planar_axes(node: Node) -> tuple[Axis, ...]:
-    axes = window_of(node).axes
+    """Height and width. A single tap has no dilation, whatever the node says."""
+    axes = [replace(a, dilation=1) if a.kernel == 1 else a for a in window_of(node).axes]
     require(len(axes) <= 2, "it is three-dimensional")
     return (Axis(1, transposed=axes[0].transposed), *axes)[-2:]
 

@@ -6,9 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.graph import FLOAT, Tensor
 
 MAX_WEIGHTS = 1 << 25  # elements of a constant that a rule invents
+MAX_PIECES = 64  # layers side by side in one replacement; the compiler slows steeply past this
 SHUFFLES = ("transposes", "slices")  # the two ways to move values between space and channels
 
 
@@ -16,13 +18,21 @@ def affordable(*shape: int) -> None:
     require(math.prod(shape) <= MAX_WEIGHTS, "it would need too many weights")
 
 
-def as_map(b: Builder, x: Tensor) -> Tensor:
+def map_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     """[N, C, H, W], with a signal as a map of height 1."""
+    n, c = (*shape, 1, 1)[:2]
+    return n, c, math.prod(shape[2:-1]), shape[-1] if shape[2:] else 1
+
+
+def as_map(b: Builder, x: Tensor) -> Tensor:
     require(x.dtype == FLOAT, "the tensor is not float32")
-    if x.rank == 4:
-        return x
-    n, c = (*x.shape, 1, 1)[:2]
-    return b.reshape(x, n, c, -1, x.shape[-1] if x.rank > 2 else 1)
+    return b.reshape(x, *map_shape(x.shape))
+
+
+def unmasked(x: Tensor) -> Tensor:
+    """For a form that multiplies some of x by 0."""
+    require(not values_of(x).masked, "its input may hold infinity, and 0 times that is NaN")
+    return x
 
 
 def barrier(b: Builder, x: Tensor, firm: bool = False) -> Tensor:
@@ -30,7 +40,7 @@ def barrier(b: Builder, x: Tensor, firm: bool = False) -> Tensor:
 
     It may still move a Reshape across, unless the barrier is `firm`: a kernel of three taps.
     """
-    image, taps = as_map(b, x), [0.0, 1.0, 0.0] if firm else [1.0]
+    image, taps = as_map(b, unmasked(x) if firm else x), [0.0, 1.0, 0.0] if firm else [1.0]
     weight, pads = np.tile(taps, (image.shape[1], 1, 1, 1)), [0, firm] * 2
     return b.reshape(b.Conv(image, weight, group=len(weight), pads=list(map(int, pads))), *x.shape)
 
@@ -89,7 +99,7 @@ def space_to_channels(b: Builder, x: Tensor, axis: int, block: int, keep: int, w
     n, c, h, w = x.shape
     size = (h // block, w) if axis == 2 else (h, w // block)
     if way == "slices":
-        require(keep <= 32, "there would be too many slices")
+        require(2 * keep <= MAX_PIECES, "there would be too many slices")
         rows, width = _rows(b, x, axis, block), w if axis == 2 else 1
         phases = [b.slice(rows, 3, p * width, (p + 1) * width) for p in range(keep)]
         return b.reshape(b.concat(phases, 1), n, keep * c, *size)
@@ -110,7 +120,7 @@ def channels_to_space(b: Builder, x: Tensor, rows: int, columns: int, way: str) 
         y = b.reshape(b.transpose(x, 0, 2, 3, 1), n * h, w * columns, rows, c)
         y = b.reshape(b.transpose(y, 0, 2, 1, 3), n, h * rows, w * columns, c)
         return b.transpose(y, 0, 3, 1, 2)
-    require(rows + columns <= 64, "there would be too many slices")
+    require(rows + columns <= MAX_PIECES, "there would be too many slices")
     y = b.concat(b.split(b.reshape(x, n, channels, h * w, 1), 1, [c * rows] * columns), 3)
     y = b.concat(b.split(b.reshape(y, n, c * rows, h, -1), 1, [c] * rows), 3)
     return b.reshape(y, n, c, h * rows, w * columns)

@@ -16,6 +16,7 @@ from rknn_legalize.options import Options
 from rknn_legalize.reports.listings import limits_listing, rules_listing
 from rknn_legalize.reports.terminal import Terminal
 from rknn_legalize.targets import PLATFORMS, precisions_of
+from rknn_legalize.targets.chips import precision_named
 from rknn_legalize.verify.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -66,25 +67,27 @@ def _dispatch(args: argparse.Namespace) -> int:
     terminal = Terminal(
         sys.stderr if STDOUT in args.report else sys.stdout, args.verbose - args.quiet
     )
-    precision = args.precision and args.precision.lower()
+    precision = args.precision and precision_named(args.precision)
     chips = [c for c in PLATFORMS if not precision or precision in precisions_of(PLATFORMS[c])]
     result = None
     with Runtime() as runtime, Terminal(sys.stderr, -args.quiet).progress() as progress:
-        from rknn_legalize.flow.pipeline import Pipeline, target_for
+        from rknn_legalize.flow import run as steps
+        from rknn_legalize.flow.job import Job, target_for
 
         options = _options(args, progress)
         targets = [
             target_for(c, options) for c in (chips if everywhere and chips else [args.platform])
         ]
-        pipeline = Pipeline(args.input, options, runtime)
+        job = Job.load(args.input, options, runtime)
         if args.check:
-            reports = [pipeline.check(target) for target in targets]
+            reports = [steps.check(job, target) for target in targets]
         else:
-            reports = [(result := pipeline.legalize(targets[0])).report]
-        del pipeline
+            reports = [(result := steps.legalize(job, targets[0])).report]
+        read = job.source.files
+        del job
     gc.collect()  # frees the original weights before the result is serialized
     writes = result is not None and (result.report.fits or args.best_effort)
-    _write(args, reports, result if writes else None, everywhere)
+    _write(args, reports, result if writes else None, everywhere, read)
     if everywhere:
         terminal.platforms(reports)
     else:
@@ -129,7 +132,11 @@ def _options(args: argparse.Namespace, progress: Callable[[str], object]) -> Opt
 
 
 def _write(
-    args: argparse.Namespace, reports: list["Report"], result: "Result | None", many: bool
+    args: argparse.Namespace,
+    reports: list["Report"],
+    result: "Result | None",
+    many: bool,
+    read: Sequence[Path],
 ) -> None:
     from rknn_legalize.formats.save import transaction
 
@@ -139,8 +146,10 @@ def _write(
         )
 
     with transaction() as files:
+        files.spare([args.data] if args.data else [])
         if result:
             result.write(files, args.output, args.host_head, args.host_tail)
+        files.spare(read)
         for path in args.report:
             if path.suffix.lower() == ".json":
                 files.open(path).write(f"{as_json()}\n".encode())

@@ -1,1 +1,1 @@
-"""The steps of a run."""
+"""The steps of a run, in order."""

@@ -60,7 +60,7 @@ def export(graph: Graph, original: Source) -> Source:
             _annotate(value, declared[value.name])
     model.opset_import.append(helper.make_opsetid("", OPSET))
     model.opset_import.extend(e for e in like.opset_import if e.domain in writer.domains - {""})
-    return Source(model, writer.weights, original.external)
+    return Source(model, writer.weights, original.external, files=original.files)
 
 
 def _annotate(value: onnx.ValueInfoProto, declared: onnx.ValueInfoProto) -> None:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -36,11 +36,12 @@ class Source:
     weights: dict[str, np.ndarray]
     external: bool = False  # whether the weights came from a file of their own
     raw: frozenset[str] = frozenset()  # the weights that were stored as bytes
+    files: tuple[Path, ...] = ()  # those that it was read from, the model first
 
     def copy(self) -> "Source":
         model = onnx.ModelProto()
         model.CopyFrom(self.model)
-        return Source(model, dict(self.weights), self.external, self.raw)
+        return replace(self, model=model, weights=dict(self.weights))
 
 
 def read(origin: onnx.ModelProto | str | Path) -> Source:
@@ -71,7 +72,8 @@ def _take_apart(model: onnx.ModelProto, path: Path | None) -> Source:
     if not model.graph.output or not model.opset_import:
         missing = "opset list" if model.graph.output else "graph with outputs"
         raise ModelError(f"{path or 'the model'} has no {missing}: it is truncated, or not ONNX")
-    external = any(t.data_location == TensorProto.EXTERNAL for t in stored_tensors(model.graph))
+    outside = [t for t in stored_tensors(model.graph) if t.data_location == TensorProto.EXTERNAL]
+    files = (path, *dict.fromkeys(_external_file(t, path) for t in outside)) if path else ()
     _lift_constants(model.graph)
     numeric = [t for t in model.graph.initializer if t.data_type in _NUMPY_TYPES]
     weights = {tensor.name: _values(tensor, path) for tensor in numeric}
@@ -88,7 +90,7 @@ def _take_apart(model: onnx.ModelProto, path: Path | None) -> Source:
     for scope in graphs(model.graph):
         scope.initializer.extend(_densify(sparse) for sparse in scope.sparse_initializer)
         scope.ClearField("sparse_initializer")
-    return Source(model, weights, external, raw).copy()  # only a copy frees the parsed weights
+    return Source(model, weights, bool(outside), raw, files).copy()  # a copy frees what was parsed
 
 
 def _lift_constants(graph: onnx.GraphProto) -> None:
@@ -131,23 +133,32 @@ def _densify(sparse: onnx.SparseTensorProto) -> TensorProto:
     return numpy_helper.from_array(dense, sparse.values.name)
 
 
-def _external_bytes(tensor: TensorProto, path: Path | None) -> bytes:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
-    subject = f'the external data "{location}" of the tensor "{tensor.name}"'
+def _entries(tensor: TensorProto) -> dict[str, str]:
+    return {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}
+
+
+def _subject(tensor: TensorProto) -> str:
+    return f'the external data "{_entries(tensor)["location"]}" of the tensor "{tensor.name}"'
+
+
+def _external_file(tensor: TensorProto, path: Path | None) -> Path:
+    location, subject = _entries(tensor)["location"], _subject(tensor)
     if path is None:
         raise ModelError(f"{subject} is not loaded: pass the model's path instead")
     # The model may itself be a link, as in a Hugging Face cache. Its data may then lie beside it.
-    file, folders = (
-        (path.parent / location).resolve(),
-        (path.parent.resolve(), path.resolve().parent),
-    )
+    folders = path.parent.resolve(), path.resolve().parent
+    file = (folders[0] / location).resolve()
     if not file.exists():
         file = (folders[1] / location).resolve()
     if Path(location).is_absolute() or not any(map(file.is_relative_to, folders)):
         raise ModelError(f"{subject} lies outside the model's folder")
     if not file.is_file():
         raise ModelError(f"{subject} is missing: it belongs in {path.parent}")
+    return file
+
+
+def _external_bytes(tensor: TensorProto, path: Path | None) -> bytes:
+    file, entries, subject = _external_file(tensor, path), _entries(tensor), _subject(tensor)
     offset, size = int(entries.get("offset", 0)), file.stat().st_size
     length = int(entries.get("length", size - offset))
     if min(offset, length) < 0 or offset + length > size:

@@ -9,15 +9,17 @@ import onnx
 from onnx import helper, numpy_helper
 
 from rknn_legalize.errors import ModelError
+from rknn_legalize.formats.calls import Call, inexpressible
+from rknn_legalize.formats.contrib import unfused
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.loops import UNROLLERS
-from rknn_legalize.formats.opsets import Call, inexpressible, restate
+from rknn_legalize.formats.opsets import restate
 from rknn_legalize.formats.protos import given_names, needed_nodes, reads
 from rknn_legalize.formats.tidy import MAX_NODES, opset_of
 from rknn_legalize.ir.builder import Builder, Declined
-from rknn_legalize.ir.folding import Evaluate
+from rknn_legalize.ir.folding import Evaluate, tried
 from rknn_legalize.ir.graph import Graph, Node, Tensor
-from rknn_legalize.ir.operators import attribute_value, schema_of
+from rknn_legalize.ir.operators import MICROSOFT, attribute_value, schema_of
 from rknn_legalize.ir.window import WINDOW_OPS, Window, window_of
 
 Scope = MutableMapping[str, Tensor]
@@ -29,6 +31,7 @@ class Imported:
     windows: dict[str, Window] = field(default_factory=dict)  # by node name
     converted: list[str] = field(default_factory=list)  # tensors now computed by other operators
     decided: list[str] = field(default_factory=list)  # the control flow that was inlined
+    foreign: list[onnx.NodeProto] = field(default_factory=list)  # onnxruntime's own, now plain
     tensors: dict[str, Tensor] = field(default_factory=dict)
 
 
@@ -66,7 +69,7 @@ class _Importer:
         wanted = {name for node in nodes for name in reads(node)} | {v.name for v in graph.output}
         for node in nodes:
             names = list(node.output)
-            while node.op_type in ("Dropout", "MaxPool", "LayerNormalization") and names[1:]:
+            while node.op_type.endswith(("Dropout", "MaxPool", "LayerNormalization")) and names[1:]:
                 if names[-1] in wanted:
                     break
                 names.pop()
@@ -97,6 +100,10 @@ class _Importer:
         for attribute in nested:
             attrs[attribute.name] = self.subgraph(attribute.g, captured, scope, opset)
         b.origin, before = node.name or b.origin, len(b.nodes)
+        if plain := unfused(b, node.domain, Call(node.op_type, 1, inputs, dict(attrs), count)):
+            self.result.converted += filter(None, node.output)
+            self.result.foreign.append(node)
+            return plain
         if nested or node.domain:
             operands = inputs + [scope[name] for name in captured]
             results = b.add(node.op_type, operands, attrs, count, node.domain)
@@ -146,13 +153,20 @@ class _Importer:
         return result
 
     def describe(self, node: onnx.NodeProto, results: list[Tensor], attrs: dict) -> None:
-        """Types the results of an opaque node from its branches, or else as the file declares."""
+        """Types an opaque node's results by its branches or by a run, or else as declared."""
+        added = self.b.nodes[-1]
+        runnable = node.domain.startswith(MICROSOFT) and all(
+            t.static or t.absent for t in added.inputs
+        )
+        examples = tried(added, self.b.evaluate) if runnable else None
         for index, (name, result) in enumerate(zip(node.output, results, strict=True)):
             known = Tensor.of_type(self.declared.get(name, onnx.TypeProto()))
             if node.op_type == "If" and not node.domain:
                 one, other = (attrs[key].outputs[index] for key in ("then_branch", "else_branch"))
                 agreed = one.static and other.static and one.shape == other.shape
                 known = one.twin() if agreed else Tensor(one.dtype)
+            elif examples:
+                known = Tensor(examples[index].dtype, examples[index].shape)
             result.dtype, result.shape, result.static = known.dtype, known.shape, known.static
 
     def expand(self, node: onnx.NodeProto, call: Call) -> list[Tensor]:

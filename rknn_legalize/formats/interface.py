@@ -103,14 +103,16 @@ def fix_values(source: Source, values: Mapping[str, Any]) -> None:
         tensor = Tensor.of_type((value := _input(graph, name)).type)
         try:
             array = np.asarray(given)
-            typed = array.astype(tensor.dtype)
-            if tensor.dtype.kind != "f" and (typed != array).any():
+            with np.errstate(all="ignore"):
+                typed = array.astype(tensor.dtype)
+            kept = np.isfinite(typed) == np.isfinite(array.astype(float))
+            if not (kept if tensor.dtype.kind == "f" else typed == array).all():
                 raise ValueError
             full = array.size == tensor.size
             source.weights[name] = (
                 typed.reshape(tensor.shape) if full else np.full(tensor.shape, typed)
             )
-        except ValueError:
+        except (ValueError, OverflowError, TypeError):
             raise UsageError(
                 f'the input "{name}" is {tensor.dtype} {list(tensor.shape)}, and cannot be {given}'
             ) from None

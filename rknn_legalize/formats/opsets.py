@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
 
-from rknn_legalize.errors import ModelError
+from rknn_legalize.formats import attention, sequences
+from rknn_legalize.formats.calls import Call, inexpressible, static_input
+from rknn_legalize.formats.contrib import rms_normalized
 from rknn_legalize.ir.builder import Builder
-from rknn_legalize.ir.graph import OPSET, Tensor
+from rknn_legalize.ir.graph import Tensor
 from rknn_legalize.ir.integers import ceil_div
 from rknn_legalize.ir.operators import defaults_of, schema_of
 from rknn_legalize.ir.window import window_attributes, window_of
@@ -31,23 +32,9 @@ _MOVED: dict[str, tuple[int, tuple[str, ...]]] = {
 }
 
 
-@dataclass
-class Call:
-    op: str
-    opset: int
-    inputs: list[Any]
-    attrs: dict[str, Any]
-    count: int
-
-    @property
-    def x(self) -> Tensor:
-        return self.inputs[0]
-
-    def input(self, index: int) -> Any:
-        return self.inputs[index] if self.inputs[index:] and not self.inputs[index].absent else None
-
-
-Converter = Callable[[Builder, Call], Tensor | None]  # None: it changed the call, or left it
+Converter = Callable[
+    [Builder, Call], Tensor | list[Tensor] | None
+]  # None: it changed or left the call
 _CONVERTERS: dict[str, Converter] = {}
 
 
@@ -69,26 +56,13 @@ def restate(b: Builder, call: Call) -> list[Tensor] | None:
         moved = [[value] for value in moved] if call.op == "TopK" else moved
         call.inputs += [None if value == [] else value for value in moved]
     if (convert := _CONVERTERS.get(call.op)) and (result := convert(b, call)):
-        return [result]
+        return [result] if isinstance(result, Tensor) else result[: call.count]
     if not (schema := schema_of(call.op)):
         return None
     for name in call.attrs.keys() - schema.attributes.keys():
         if call.attrs.pop(name) != own_defaults.get(name):
             raise inexpressible(b, call, f" with this {name}")
     return b.add(call.op, call.inputs, call.attrs, call.count)
-
-
-def inexpressible(b: Builder, call: Call, detail: str = "") -> ModelError:
-    return ModelError(
-        f'{call.op} "{b.origin}"{detail} has no form at opset {OPSET}, the newest that the '
-        "toolkit reads: cut it off with --outputs, or export the model without it"
-    )
-
-
-def _static(b: Builder, call: Call) -> Tensor:
-    if not call.x.static:
-        raise inexpressible(b, call, " on a tensor of unknown shape")
-    return call.x
 
 
 @converts("Identity")
@@ -114,7 +88,7 @@ def _cast(b: Builder, call: Call) -> Tensor | None:
 
 @converts("Split")
 def _split(b: Builder, call: Call) -> None:
-    if not call.inputs[1:] or call.inputs[1] is None or getattr(call.inputs[1], "absent", False):
+    if call.input(1) is None:
         call.inputs, call.attrs["num_outputs"] = [call.x], call.count
         if call.x.static and -call.x.rank <= call.attrs["axis"] < call.x.rank:
             size = call.x.shape[call.attrs["axis"]]
@@ -127,7 +101,7 @@ def _flattening(b: Builder, call: Call) -> Tensor | None:
     """Before opset 13 these ran over everything from `axis` on."""
     if call.opset >= 13 or (axis := call.attrs["axis"]) == -1:
         return None
-    if (x := _static(b, call)).shape[axis] == math.prod(x.shape[axis:]):
+    if (x := static_input(b, call)).shape[axis] == math.prod(x.shape[axis:]):
         return None
     return b.reshape(b.op(call.op, b.reshape(x, *x.shape[:axis], -1), axis=-1), *x.shape)
 
@@ -137,9 +111,13 @@ def _resize(b: Builder, call: Call) -> None:
     if call.op == "Upsample" or call.opset < 11:
         scales: Any = np.array(call.attrs.pop("scales"), "f") if call.opset < 9 else call.inputs[1]
         shrinks = call.opset == 10 and scales.data is not None and (scales.data < 1).any()
-        call.op, call.inputs = "Resize", [call.x, None, scales]
-        call.attrs["mode"] = call.attrs["mode"].replace("bilinear", "linear")
+        x, call.attrs["mode"] = call.x, call.attrs["mode"].replace("bilinear", "linear")
         call.attrs["coordinate_transformation_mode"] = "asymmetric"
+        if shrinks and call.attrs["mode"] == "nearest" and (scales.data > 1).any():
+            # It rounds up on the axes that shrink, and down on those that grow.
+            x = b.Resize(x, None, np.minimum(scales.data, 1), nearest_mode="ceil", **call.attrs)
+            scales, shrinks = np.maximum(scales.data, 1), False
+        call.op, call.inputs = "Resize", [x, None, scales]
         call.attrs["nearest_mode"] = "ceil" if shrinks else "floor"
     empty = [isinstance(t, Tensor) and t.shape == (0,) for t in call.inputs]
     call.inputs = [None if gone else t for t, gone in zip(call.inputs, empty, strict=True)]
@@ -163,7 +141,7 @@ def _eye_like(b: Builder, call: Call) -> None:
         call.inputs = [np.zeros(call.x.shape, call.x.dtype)]
 
 
-@converts("Conv", "MaxPool", "AveragePool")
+@converts("Conv", "MaxPool", "AveragePool", "LpPool")
 def _surplus_input(b: Builder, call: Call) -> Tensor | None:
     """Where SAME needs less than the input, onnxruntime skips some of the rest at the start."""
     mode, x = call.attrs["auto_pad"], call.x
@@ -193,7 +171,7 @@ def _roi_align(b: Builder, call: Call) -> None:
 @converts("GridSample")
 def _grid_sample(b: Builder, call: Call) -> None:
     if call.opset >= 20:
-        if _static(b, call).rank != 4:
+        if static_input(b, call).rank != 4:
             raise inexpressible(b, call, " on a volume")
         call.attrs["mode"] = {"linear": "bilinear", "cubic": "bicubic"}.get(
             call.attrs["mode"], "nearest"
@@ -205,7 +183,7 @@ def _dft(b: Builder, call: Call) -> None:
     if call.opset >= 20:
         if (axis := call.input(2).scalar if call.input(2) else -2) is None:
             raise inexpressible(b, call, " with a variable axis")
-        call.inputs, call.attrs["axis"] = call.inputs[:2], int(axis) % _static(b, call).rank
+        call.inputs, call.attrs["axis"] = call.inputs[:2], int(axis) % static_input(b, call).rank
 
 
 @converts("QuantizeLinear", "DequantizeLinear")
@@ -238,7 +216,7 @@ def _swish(b: Builder, call: Call) -> Tensor:
 @converts("GroupNormalization")
 def _group_norm(b: Builder, call: Call) -> Tensor:
     """Scale and bias are per group at opset 18 and per channel later; their length tells."""
-    x, groups = _static(b, call), call.attrs["num_groups"]
+    x, groups = static_input(b, call), call.attrs["num_groups"]
     grouped = b.reshape(x, x.shape[0], groups, -1)
     y = b.InstanceNormalization(
         grouped, np.ones(groups), np.zeros(groups), epsilon=call.attrs["epsilon"]
@@ -250,57 +228,46 @@ def _group_norm(b: Builder, call: Call) -> Tensor:
     return y
 
 
-@converts("RMSNormalization")
+@converts("RMSNormalization", "SimplifiedLayerNormalization")
 def _rms_norm(b: Builder, call: Call) -> Tensor:
-    x = _static(b, call)
-    mean = b.ReduceMean(b.Pow(x, 2.0), list(range(call.attrs["axis"] % x.rank, x.rank)))
-    return b.Mul(b.Div(x, b.Sqrt(b.Add(mean, call.attrs["epsilon"]))), call.inputs[1])
+    axis, epsilon = call.attrs.get("axis", -1), call.attrs.get("epsilon", 1e-5)
+    return b.Mul(rms_normalized(b, static_input(b, call), axis, epsilon), call.inputs[1])
 
 
 @converts("Attention")
-def _attention(b: Builder, call: Call) -> Tensor | None:
-    """The everyday form, as the toolkit knows it. The rest goes by the operator's definition."""
-    attrs, (q, k, v), mask = call.attrs, call.inputs[:3], call.input(3)
-    known = {"scale", "is_causal", "q_num_heads", "kv_num_heads"}
-    usual = all(
-        k in known or v == defaults_of(call.op, call.opset).get(k) for k, v in attrs.items()
-    )
-    if call.count > 1 or call.inputs[4:] or not usual or not (q.static and k.static and v.static):
-        return None
-    if mask and (mask.dtype == bool or mask.shape[-1:] != k.shape[-2:-1]):
-        return None
-    if packed := q.rank == 3:
-        heads = (attrs["q_num_heads"], attrs["kv_num_heads"], attrs["kv_num_heads"])
-        q, k, v = (
-            b.transpose(b.reshape(t, *t.shape[:2], count, -1), 0, 2, 1, 3)
-            for t, count in zip((q, k, v), heads, strict=True)
-        )
-    if q.shape[1] != k.shape[1]:
-        shared = np.arange(q.shape[1]) * k.shape[1] // q.shape[1]
-        k, v = b.Gather(k, shared, axis=1), b.Gather(v, shared, axis=1)
-    scale = attrs.get("scale", q.shape[3] ** -0.5)
-    scores = b.MatMul(b.Mul(q, scale), b.transpose(k, 0, 1, 3, 2))
-    if attrs["is_causal"]:
-        scores = b.Add(scores, np.triu(np.full(scores.shape[2:], -np.inf), 1))
-    y = b.MatMul(b.Softmax(b.Add(scores, mask) if mask else scores, axis=-1), v)
-    return b.reshape(b.transpose(y, 0, 2, 1, 3), y.shape[0], y.shape[2], -1) if packed else y
+def _attention(b: Builder, call: Call) -> list[Tensor] | None:
+    return attention.standard(b, call)
 
 
-@converts("SequenceAt")
-def _sequence_at(b: Builder, call: Call) -> Tensor | None:
-    """torch writes `split` and `unbind` through a sequence."""
-    maker, index = call.x.producer, call.inputs[1].scalar
-    if not maker or index is None:
+@converts("STFT")
+def _stft(b: Builder, call: Call) -> None:
+    """torch leaves out the last axis of a real signal, and onnxruntime takes that."""
+    if call.x.static and call.x.rank == 2:
+        call.inputs[0] = b.reshape(call.x, *call.x.shape, 1)
+
+
+@converts("AffineGrid")
+def _affine_grid(b: Builder, call: Call) -> Tensor:
+    """grid = [x y 1] theta', over coordinates from -1 to 1"""
+    theta, size = static_input(b, call), call.inputs[1].data
+    if size is None:
+        raise inexpressible(b, call, " of a variable size")
+    extents = size[2:].tolist()
+    edges = [1 if call.attrs["align_corners"] else 1 - 1 / extent for extent in extents]
+    axes = (np.linspace(-edge, edge, extent) for edge, extent in zip(edges, extents, strict=True))
+    points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(extents)])
+    grid = b.MatMul(theta, points.reshape(len(points), -1))
+    return b.reshape(b.transpose(grid, 0, 2, 1), theta.shape[0], *extents, -1)
+
+
+@converts("SequenceAt", "SequenceLength", "ConcatFromSequence")
+def _from_sequence(b: Builder, call: Call) -> Tensor | None:
+    """torch writes `split`, `unbind` and `stack` through a sequence."""
+    if (items := sequences.items_of(b, call.x)) is None:
         return None
-    if maker.op == "SequenceConstruct":
-        return maker.inputs[int(index)]
-    sizes = maker.data(1)
-    if maker.op != "SplitToSequence" or not maker.x.static or (maker.input(1) and sizes is None):
-        return None
-    axis = maker.attrs["axis"]
-    if sizes is None or sizes.ndim == 0:
-        edges = [*range(0, maker.x.shape[axis], int(sizes or 1)), maker.x.shape[axis]]
-    else:
-        edges = [0, *np.cumsum(sizes).tolist()]
-    part = b.slice(maker.x, axis, edges[:-1][int(index)], edges[1:][int(index)])
-    return part if sizes is not None or maker.attrs["keepdims"] else b.Squeeze(part, [axis])
+    if call.op == "SequenceLength":
+        return Tensor.constant(np.array(len(items), np.int64))
+    if call.op == "SequenceAt":
+        return None if (index := call.inputs[1].scalar) is None else items[int(index)]
+    axis = call.attrs["axis"]
+    return b.concat([b.Unsqueeze(t, [axis]) if call.attrs["new_axis"] else t for t in items], axis)

@@ -48,6 +48,9 @@ class Result:
             self.write(files, path, head, tail)
 
     def write(self, files: Transaction, *paths: str | Path | None) -> None:
+        read = [file.resolve() for file in self.main.files]
+        in_place = paths[0] and Path(paths[0]).resolve() in read[:1]
+        files.spare([] if in_place else read)
         for source, path in zip((self.main, self.before, self.after), paths, strict=True):
             if source and not path:
                 raise UsageError("the model has a part for the host, which needs a path too")

@@ -1,8 +1,10 @@
 """The inputs that both models are run on."""
 
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -11,21 +13,6 @@ from rknn_legalize.errors import UsageError
 from rknn_legalize.ir.graph import Tensor
 
 Sample = dict[str, np.ndarray]
-
-
-def random_sample(inputs: Mapping[str, Tensor], seed: int, negative: bool = False) -> Sample:
-    """All-negative values tell zero padding from minus infinity, and Relu from Identity."""
-    random, sample = np.random.default_rng([seed, negative]), {}
-    values: np.ndarray
-    for name, tensor in inputs.items():
-        if tensor.dtype.kind in "iub":  # 0 and 1 are valid as a mask and as an index
-            values = random.integers(0, 256 if tensor.dtype == np.uint8 else 2, tensor.shape)
-        else:
-            values = random.standard_normal(tensor.shape, np.float32)
-            values = -np.abs(values) if negative else values
-        with np.errstate(invalid="ignore"):  # some 8-bit floats have no sign
-            sample[name] = np.asarray(values).astype(tensor.dtype, copy=False)
-    return sample
 
 
 def given_samples(
@@ -50,8 +37,21 @@ def _read(file: Path) -> dict[str, Any]:
             return dict(archive)
     except OSError as error:
         raise UsageError(f"cannot read {file}: {error.strerror or error}") from None
-    except (ValueError, TypeError, EOFError, AttributeError, zipfile.BadZipFile):
-        raise UsageError(f"{file} is not an .npz archive; write it with numpy.savez") from None
+    except (
+        ValueError,
+        TypeError,
+        EOFError,
+        AttributeError,
+        zipfile.BadZipFile,
+        zlib.error,
+        RuntimeError,
+        SyntaxError,
+        TokenError,
+        MemoryError,
+    ):
+        raise UsageError(
+            f"{file} is not an .npz archive, or is damaged; write it with numpy.savez"
+        ) from None
 
 
 def _matched(

@@ -3,8 +3,11 @@
 import contextlib
 import os
 import shutil
+import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,32 +30,65 @@ def _inline(name: str, array: np.ndarray) -> TensorProto:
     return numpy_helper.from_array(array, name)
 
 
-def assemble(source: Source, data: BinaryIO | None = None, location: str = "") -> onnx.ModelProto:
-    """The whole model. With `data`, large weights are appended to that file instead."""
+Place = Callable[[np.ndarray], tuple[str, int]]  # stores an array, and gives its file and offset
+
+
+def assemble(source: Source, place: Place | None = None) -> onnx.ModelProto:
+    """The whole model. With `place`, large weights are stored outside it."""
     model = source.copy().model
     for name, array in source.weights.items():
-        if data is None or array.nbytes <= _SMALL:
+        if place is None or array.nbytes <= _SMALL:
             model.graph.initializer.append(_inline(name, array))
             continue
         kind = helper.np_dtype_to_tensor_dtype(array.dtype)
         tensor = model.graph.initializer.add(name=name, dims=array.shape, data_type=kind)
         tensor.data_location = TensorProto.EXTERNAL
-        data.write(bytes(-data.tell() % _ALIGNMENT))
-        for key, value in {
-            "location": location,
-            "offset": data.tell(),
-            "length": array.nbytes,
-        }.items():
+        entries = zip(("location", "offset", "length"), (*place(array), array.nbytes), strict=True)
+        for key, value in entries:
             tensor.external_data.add(key=key, value=str(value))
-        data.write(np.ascontiguousarray(array).data)
     return model
+
+
+def _append(data: BinaryIO, location: str, array: np.ndarray) -> tuple[str, int]:
+    data.write(bytes(-data.tell() % _ALIGNMENT))
+    offset = data.tell()
+    data.write(np.ascontiguousarray(array).data)
+    return location, offset
 
 
 def write_scratch(source: Source, path: Path) -> Path:
     """For a child process to read; the weights are not copied in memory."""
     with (sidecar := path.with_name(path.name + ".data")).open("wb") as data:
-        path.write_bytes(assemble(source, data, sidecar.name).SerializeToString())
+        path.write_bytes(assemble(source, partial(_append, data, sidecar.name)).SerializeToString())
     return path
+
+
+class Store:
+    """Scratch models that share one file of weights, in which each array stands once."""
+
+    def __init__(self, folder: Path) -> None:
+        self.data, self.users = folder / "weights", 0
+        self._places: dict[int, tuple[np.ndarray, tuple[str, int]]] = {}  # the array keeps its id
+        self._paths: list[Path] = []
+
+    def write(self, source: Source, label: str) -> Path:
+        def place(array: np.ndarray) -> tuple[str, int]:
+            if id(array) not in self._places:
+                self._places[id(array)] = array, _append(data, self.data.name, array)
+            return self._places[id(array)][1]
+
+        self._paths.append(self.data.with_name(f"{label}{len(self._paths) or ''}.onnx"))
+        with self.data.open("ab") as data:
+            self._paths[-1].write_bytes(assemble(source, place).SerializeToString())
+        return self._paths[-1]
+
+    def leave(self) -> None:
+        """The last user to leave frees the disk."""
+        self.users -= 1
+        if not self.users:
+            for path in (self.data, *self._paths):
+                path.unlink(missing_ok=True)
+            self._places, self._paths = {}, []
 
 
 class Transaction:
@@ -63,8 +99,23 @@ class Transaction:
 
     def __init__(self) -> None:
         self._files: list[tuple[BinaryIO, Path]] = []
+        self._modes: dict[Path, int] = {}
+        self.spared: set[Path] = set()  # what the input reads
 
-    def open(self, path: Path) -> BinaryIO:
+    def spare(self, paths: Iterable[Path]) -> None:
+        self.spared.update(path.resolve() for path in paths)
+
+    def _taken(self, path: Path) -> bool:
+        return path.resolve() in self.spared.union(each.resolve() for _, each in self._files)
+
+    def open(self, path: Path, like: Path | None = None) -> BinaryIO:
+        """The file keeps the mode of the one that it replaces, or else takes that of `like`."""
+        if self._taken(path):
+            raise UsageError(
+                f"cannot write {path}: this run reads it, or writes another file there"
+            )
+        if earlier := next((each for each in (path, like) if each and each.exists()), None):
+            self._modes[path] = stat.S_IMODE(earlier.stat().st_mode)
         folder = path.resolve().parent
         if hasattr(os, "O_TMPFILE"):
             with contextlib.suppress(OSError):  # not every file system has it
@@ -79,8 +130,10 @@ class Transaction:
         if not source.external and size <= INLINE_LIMIT:
             self.open(path).write(assemble(source).SerializeToString())
             return
-        sidecar = path.with_name(path.name + ".data")
-        model = assemble(source, self.open(sidecar), sidecar.name)
+        suffixes = (f".{number}.data" if number else ".data" for number in count())
+        sidecars = (path.with_name(path.name + suffix) for suffix in suffixes)
+        sidecar = next(each for each in sidecars if not self._taken(each))
+        model = assemble(source, partial(_append, self.open(sidecar, like=path), sidecar.name))
         self.open(path).write(model.SerializeToString())
 
     def commit(self) -> None:
@@ -91,7 +144,7 @@ class Transaction:
             for file, path in self._files:
                 target = path.resolve()
                 moves.append((target.with_name(f".{target.name}.{os.getpid()}"), target))
-                _give_name(file, moves[-1][0])
+                _give_name(file, moves[-1][0], self._modes.get(path))
             for aside, target in moves:
                 aside.replace(target)
         finally:
@@ -104,7 +157,7 @@ class Transaction:
                 file.close()
 
 
-def _give_name(file: BinaryIO, path: Path) -> None:
+def _give_name(file: BinaryIO, path: Path, mode: int | None) -> None:
     folder = os.open(path.parent, os.O_RDONLY)
     try:  # a folder descriptor makes Python call linkat, which can follow the link
         os.link(f"/proc/self/fd/{file.fileno()}", path.name, dst_dir_fd=folder)
@@ -114,6 +167,8 @@ def _give_name(file: BinaryIO, path: Path) -> None:
             shutil.copyfileobj(file, copy)
     finally:
         os.close(folder)
+    if mode is not None:
+        path.chmod(mode)
 
 
 @contextlib.contextmanager

@@ -46,8 +46,10 @@ def tidy(source: Source, notes: list[str]) -> None:
                 raise ModelError("a node has a name that is not UTF-8: the file is damaged")
             node.domain = "" if node.domain == "ai.onnx" else node.domain
             node.name = names.fresh(node.name or next(iter(node.output), "") or node.op_type)
-            if not node.domain:
-                _check_node(node, opset)
+            if not node.domain and node.op_type != "SimplifiedLayerNormalization":
+                # onnxruntime's optimizer writes both norms at any opset.
+                _check_node(node, max(opset, 17) if node.op_type == "LayerNormalization" else opset)
+        _put_time_first(scope, names)
     if _computes_in_half(source):
         _widen(source)
         notes.append(
@@ -92,6 +94,28 @@ def _check_node(node: onnx.NodeProto, opset: int) -> None:
             raise ModelError(f"{subject} lacks the attribute {name}")
         if name in given and (name not in declared or int(declared[name].type) != given[name]):
             raise ModelError(f"{subject} has an unknown or wrongly typed attribute {name}")
+
+
+def _put_time_first(graph: onnx.GraphProto, names: Names) -> None:
+    """Neither onnxruntime nor the toolkit has a batch-first recurrent layer."""
+    for node in [node for node in graph.node if node.op_type in ("LSTM", "GRU", "RNN")]:
+        layout = next((each for each in node.attribute if each.name == "layout" and each.i), None)
+        if node.domain or not layout:
+            continue
+        layout.i = 0
+        for index, name in enumerate(node.input):
+            if name and index in (0, 5, 6):  # the sequence, and the first states
+                node.input[index] = turned = names.fresh(f"{node.name}/time_first")
+                graph.node.append(
+                    helper.make_node("Transpose", [name], [turned], turned, perm=[1, 0, 2])
+                )
+        for index, name in enumerate(node.output):
+            if name:
+                node.output[index] = turned = names.fresh(f"{node.name}/time_first")
+                perm = [1, 0, 2] if index else [2, 0, 1, 3]
+                graph.node.append(
+                    helper.make_node("Transpose", [turned], [name], turned, perm=perm)
+                )
 
 
 def _casts(graph: onnx.GraphProto) -> list[tuple[onnx.NodeProto, onnx.AttributeProto]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -88,6 +89,7 @@ class Builder:
     def reshape(self, x: Tensor, *shape: int) -> Tensor:
         if -1 in shape:
             shape = tuple(x.size // -int(np.prod(shape)) if size < 0 else size for size in shape)
+        assert math.prod(shape) == x.size, f"{x.shape} cannot become {shape}"
         while x.shape != shape and (earlier := x.made_by(*RESHAPES)):
             x = earlier.x
         return x if x.shape == shape else self.Reshape(x, np.array(shape, np.int64))

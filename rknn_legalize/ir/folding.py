@@ -6,8 +6,15 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
-from rknn_legalize.ir.graph import OPSET, Node, Tensor
-from rknn_legalize.ir.operators import FORMULAS, RESHAPES, detached_proto, permutation_of, slices_of
+from rknn_legalize.ir.graph import FLOAT, OPSET, Node, Tensor
+from rknn_legalize.ir.operators import (
+    FORMULAS,
+    MOVES,
+    RESHAPES,
+    detached_proto,
+    permutation_of,
+    slices_of,
+)
 
 MAX_GROWTH = 1 << 24  # elements; folding must not turn a few bytes into gigabytes
 RANDOM = frozenset(
@@ -77,10 +84,38 @@ def fold(node: Node, results: list[Tensor], evaluate: Evaluate) -> list[np.ndarr
                 value = _STRUCTURAL[node.op](node, *arrays)
             if value is not None:
                 return [np.asarray(value).astype(result.dtype, copy=False).reshape(result.shape)]
-    proto = detached_proto(node, len(results))
     feeds = {f"i{i}": array for i, array in enumerate(arrays) if array is not None}
-    inputs = [helper.make_value_info(f"i{i}", t.type_proto()) for i, t in enumerate(node.inputs)]
+    return evaluate(_alone(node, len(results)), feeds)
+
+
+def _alone(node: Node, count: int) -> bytes:
+    proto = detached_proto(node, count)
+    given = [(f"i{i}", tensor) for i, tensor in enumerate(node.inputs) if not tensor.absent]
+    inputs = [helper.make_value_info(name, tensor.type_proto()) for name, tensor in given]
     outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output]
-    graph = helper.make_graph([proto], "fold", [i for i in inputs if i.name in feeds], outputs)
+    graph = helper.make_graph([proto], "fold", inputs, outputs)
     model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", OPSET)])
-    return evaluate(model.SerializeToString(), feeds)
+    model.opset_import.extend([helper.make_opsetid(node.domain, 1)] if node.domain else [])
+    return model.SerializeToString()
+
+
+def runs_with_its_types(node: Node, evaluate: Evaluate) -> bool:
+    """onnxruntime has every operator for float32, and only some for other types."""
+    moves = node.kind in MOVES or node.kind in (
+        "Concat",
+        "Cast",
+        "QuantizeLinear",
+        "DequantizeLinear",
+    )
+    if moves or node.domain or node.captured or not node.static or node.kind in FORMULAS:
+        return True
+    if not node.inputs or node.y.dtype == node.inputs[node.kind == "Where"].dtype == FLOAT:
+        return True
+    return tried(node, evaluate) is not None
+
+
+def tried(node: Node, evaluate: Evaluate) -> list[np.ndarray] | None:
+    """The node's results for inputs of ones, if onnxruntime can compute them."""
+    given = [(f"i{i}", t) for i, t in enumerate(node.inputs) if not t.absent]
+    feeds = {name: np.ones(t.shape, t.dtype) if t.data is None else t.data for name, t in given}
+    return evaluate(_alone(node, len(node.outputs)), feeds)

@@ -31,6 +31,8 @@ class Tensor(gs.Variable):
         self.data = data
         self.partial_type: onnx.TypeProto | None = None  # kept when the two above cannot say it
         self.absent = False  # an optional input or output that is left out
+        self.facts: Any = None  # about its values; ask facts.values_of
+        self.tested = False  # whether it feeds an exact test; see facts.mark_tested
 
     @classmethod
     def constant(cls, data: np.ndarray) -> Tensor:
@@ -85,6 +87,12 @@ class Tensor(gs.Variable):
         return self.outputs
 
     @property
+    def array(self) -> np.ndarray:
+        """The values of what is known to be a constant."""
+        assert self.data is not None
+        return self.data
+
+    @property
     def scalar(self) -> float | None:
         """The value of a constant whose elements are all the same."""
         if self.data is None or not self.data.size or self.data.dtype.kind not in "fiub":
@@ -131,6 +139,10 @@ class Node(gs.Node):
     @property
     def static(self) -> bool:
         return all(t.static or t.absent for t in (*self.inputs, *self.outputs))
+
+    @property
+    def tested(self) -> bool:
+        return any(tensor.tested for tensor in self.outputs)
 
     def input(self, index: int) -> Tensor | None:
         given = index < len(self.inputs) - self.captured and not self.inputs[index].absent

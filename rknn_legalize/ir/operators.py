@@ -13,6 +13,7 @@ from rknn_legalize.errors import ModelError
 from rknn_legalize.ir.graph import OPSET, Graph, Node, Tensor
 from rknn_legalize.ir.window import WINDOW_OPS, window_of
 
+MICROSOFT = "com.microsoft"  # onnxruntime's own operators
 # One node in the graph, and the formula that the toolkit recognises in a file.
 FORMULAS = ("Gelu", "Swish", "MishFormula", "RMSNorm")
 ACTIVATIONS = frozenset(
@@ -23,6 +24,11 @@ UNARY = ACTIVATIONS - {"PRelu"} | set(
 )
 BINARY = frozenset(("Add", "Sub", "Mul", "Div", "Max", "Min", "Pow"))
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+# Their results hold values of their first input, and nothing else.
+MOVES = frozenset(RESHAPES).union(
+    """Transpose Slice Split Gather GatherND GatherElements Expand Tile DepthToSpace SpaceToDepth
+    Identity""".split()
+)
 _PLAIN = (AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.INTS, AttributeProto.FLOATS)
 
 
@@ -73,9 +79,10 @@ def detached_proto(node: Node, count: int) -> onnx.NodeProto:
     """The node on its own, with inputs named i0, i1, ... and outputs o0, o1, ..."""
     return onnx.NodeProto(
         op_type=node.op,
+        domain=node.domain or None,
         input=["" if tensor.absent else f"i{i}" for i, tensor in enumerate(node.inputs)],
         output=[f"o{i}" for i in range(count)],
-        attribute=[attribute_proto(node.op, *item) for item in node.attrs.items()],
+        attribute=[attribute_proto(node.kind, *item) for item in node.attrs.items()],
     )
 
 

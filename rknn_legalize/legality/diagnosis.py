@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.importer import Imported
 from rknn_legalize.formats.tidy import opset_of
 from rknn_legalize.ir.graph import Graph, Node
 from rknn_legalize.legality.nodes import violations
@@ -33,16 +34,19 @@ def diagnose(
 
 
 def as_written(
-    source: Source, target: Target, symbolic: Sequence[str], decided: Sequence[str]
+    source: Source, target: Target, symbolic: Sequence[str], imported: Imported
 ) -> list[Finding]:
     """What the toolkit would refuse in the file itself. Loading it has already repaired these."""
     opset = opset_of(source.model)
     findings = [finding(v, "model", "") for v in at_most(target, "model.opset", "the opset", opset)]
     for name in symbolic:
         findings.append(finding(Violation("model.static", "its shape is symbolic"), "input", name))
-    for name in filter(None, decided):
+    for name in filter(None, imported.decided):
         violation = Violation("model.control_flow", "the toolkit has no control flow")
         findings.append(finding(violation, "control flow", name))
+    for node in imported.foreign:
+        violation = Violation("op.foreign", "only onnxruntime has this operator")
+        findings.append(finding(violation, node.op_type, node.name))
     for node, problem in spelling.misspellings(source.model.graph, opset, source.raw):
         findings.append(finding(Violation("model.spelling", problem), node.op_type, node.name))
     for each in findings:

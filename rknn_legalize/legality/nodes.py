@@ -3,6 +3,7 @@
 from itertools import chain
 
 from rknn_legalize.ir.graph import Node
+from rknn_legalize.ir.operators import MICROSOFT
 from rknn_legalize.legality.sizes import size_violations
 from rknn_legalize.legality.windows import window_violations
 from rknn_legalize.targets import Target
@@ -17,6 +18,10 @@ def violations(node: Node, target: Target) -> list[Violation]:
     """Every limit that the node breaks, the one to repair first at the front."""
     if node.kind in CONTROL_FLOW:
         found = [Violation("model.control_flow", "the toolkit has no control flow")]
+    elif node.domain.startswith(MICROSOFT):
+        found = [Violation("op.foreign", "only onnxruntime has this operator")]
+    elif node.domain and not target.takes_custom_operators:
+        found = [Violation("op.unsupported", f"{target.platform} takes no custom operators")]
     elif node.domain:
         found = [Violation("op.unknown", f"an operator of the domain {node.domain} is not checked")]
     elif not all(tensor.static or tensor.absent for tensor in node.inputs):

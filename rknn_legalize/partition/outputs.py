@@ -1,4 +1,4 @@
-"""Value ranges that a build ruins: outputs that join unlike parts, and float16 overflow."""
+"""Outputs that join parts of unlike range, which one int8 scale would ruin."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +11,6 @@ from rknn_legalize.ir.operators import RESHAPES, permutation_of
 from rknn_legalize.records import SplitOutput
 
 UNLIKE = 16  # beside a part this much larger, a part keeps at most 16 of int8's 256 levels
-FLOAT16_MAX = 65504
 _UNIT_RANGE = ("Sigmoid", "Softmax", "HardSigmoid", "Tanh")
 
 
@@ -61,8 +60,10 @@ def unlike_range(joined: Joined, peaks: Mapping[str, float]) -> tuple[float, flo
     return (min(sizes), max(sizes)) if sizes and max(sizes) > UNLIKE * min(sizes) else None
 
 
-def split_outputs(graph: Graph, chosen: list[Joined], evaluate: Evaluate) -> list[SplitOutput]:
-    """Makes the parts outputs of their own, in the place of the whole."""
+def split_outputs(
+    graph: Graph, chosen: list[Joined], evaluate: Evaluate
+) -> tuple[dict[str, Tensor], list[SplitOutput]]:
+    """The graph's outputs, with the parts in the place of each whole."""
     names = Names([*graph.output_names, *(t.name for n in graph.nodes() for t in n.outputs)])
     outputs = {name: [(name, t)] for name, t in zip(graph.output_names, graph.outputs, strict=True)}
     splits = []
@@ -72,13 +73,7 @@ def split_outputs(graph: Graph, chosen: list[Joined], evaluate: Evaluate) -> lis
         labels = [names.fresh(f"{joined.name}_{index}") for index in range(len(parts))]
         outputs[joined.name] = list(zip(labels, parts, strict=True))
         splits.append(SplitOutput(joined.name, labels, joined.perm.index(joined.axis)))
-    pairs, previous = [pair for each in outputs.values() for pair in each], graph.sink
-    graph.output_names, graph.sink = (
-        [name for name, _ in pairs],
-        Node("Output", [t for _, t in pairs]),
-    )
-    previous.release()
-    return splits
+    return dict(pair for each in outputs.values() for pair in each), splits
 
 
 def joined_warning(joined: Joined, low: float, high: float) -> str:
@@ -87,13 +82,3 @@ def joined_warning(joined: Joined, low: float, high: float) -> str:
         "int8 they share one scale, and the small ones, such as scores, are lost. "
         "Use --split-outputs."
     )
-
-
-def overflow_warning(peaks: Mapping[str, float]) -> list[str]:
-    over = [(name, peak) for name, peak in peaks.items() if peak > FLOAT16_MAX]
-    return [
-        f'"{name}" reaches {peak:.3g} on the verification data, past float16\'s {FLOAT16_MAX}: '
-        f"an fp16 build would give infinity or NaN ({len(over)} tensors in all). Scale the input "
-        "down, or build in int8."
-        for name, peak in over[:1]
-    ]

@@ -51,10 +51,16 @@ def layer_costs(report: Report) -> list[tuple[str, list[int]]]:
     return sorted((row for row in rows if max(row[1])), key=lambda row: -max(row[1]))[:CHARTED]
 
 
+def _as_text(value: object) -> object:
+    """Escaping leaves control characters in. A macro's result is markup, of a subclass of str."""
+    return wording.printable(value) if type(value) is str else value
+
+
 def page(report: Report, title: str) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
+        finalize=_as_text,
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,

@@ -9,13 +9,10 @@ from typing import TextIO
 
 from rknn_legalize.records import Finding, Report
 from rknn_legalize.reports import wording
+from rknn_legalize.reports.wording import printable
 
 _STYLES = {"good": "1;32", "bad": "1;31", "warning": "1;33", "heading": "1", "dim": "2"}
 _GROUPS, _NAMES = 4, 3  # shown without -v, so that a summary fits one screen
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 class Terminal:

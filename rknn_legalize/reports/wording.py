@@ -7,6 +7,10 @@ from rknn_legalize.records import Finding, Report, Rewrite
 BOARD = "Figures are estimates; nothing was measured on a board."
 
 
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

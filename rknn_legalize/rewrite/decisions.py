@@ -29,7 +29,7 @@ class Decision:
     alternatives: tuple[Choice, ...]  # the others that would have fitted, cheapest first
     nested: tuple[Choice, ...]  # those that then legalized the replacement
     tensors: tuple[str, ...]  # of the original, which the replacement now computes
-    needed: bool  # whether the node did not fit
+    needed: bool  # false if it only folds, fuses or saves time
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ class Plan:
 
     barred: Mapping[Choice, str] = field(default_factory=dict)  # each with its reason
     remedies: tuple[Remedy, ...] = ()
+    extras: bool = True  # whether to do what no limit asks for
+
+    def without_extras(self) -> Plan:
+        return replace(self, extras=False)
 
     def barring(self, choices: Iterable[Choice], reason: str) -> Plan:
         return replace(self, barred={**self.barred, **dict.fromkeys(choices, reason)})

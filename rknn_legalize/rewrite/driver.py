@@ -1,12 +1,14 @@
 """Applies rules. It alone changes the graph, and only once a replacement has proved better."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rknn_legalize.ir.builder import Builder, Declined
-from rknn_legalize.ir.folding import Evaluate
+from rknn_legalize.ir.facts import mark_tested
+from rknn_legalize.ir.folding import Evaluate, runs_with_its_types
 from rknn_legalize.ir.graph import Graph, Node, Tensor, rewire
+from rknn_legalize.ir.halves import lost_constants
 from rknn_legalize.ir.quantized import is_quantized
 from rknn_legalize.legality.cost import replacement_cost
 from rknn_legalize.legality.nodes import violations
@@ -22,6 +24,7 @@ MAX_ROUNDS = 8
 MAX_VISITS = 20  # per node and sweep, so that rules which undo each other cannot loop
 MAX_EFFORT = 60_000  # nodes drafted, kept or not, on behalf of one node
 MAX_GROWTH = 1_000_000  # nodes added to one model
+_HALVES = "it would need a constant that float16 cannot hold"
 CLEAR_GAIN = 0.85  # --optimize acts on estimates, so the new cost must be well below the old
 
 
@@ -51,15 +54,17 @@ class Driver:
         optimize: bool = False,
         plan: Plan | None = None,
     ) -> None:
-        self.target, self.evaluate, self.optimize = target, evaluate, optimize
-        self.plan = plan or Plan()
+        self.target, self.evaluate, self.plan = target, evaluate, plan or Plan()
+        self.optimize = optimize and self.plan.extras
         self.rules: dict[str, list[Rule]] = defaultdict(list)
         for rule in rules.values():
-            for op in rule.ops if target.enforces(rule.id) else ():
+            wanted = target.enforces(rule.id) and (self.plan.extras or not rule.optional)
+            for op in rule.ops if wanted else ():
                 self.rules[op].append(rule)
         self.log: list[Rewrite] = []
         self.decisions: list[Decision] = []
         self.declined: dict[Node, list[str]] = {}
+        self.trips: list[str] = []  # warnings about rules that failed
         self.effort = self.growth = 0
 
     def recognize(self, graph: Graph) -> None:
@@ -74,7 +79,13 @@ class Driver:
                 if not self.repair(node for node in graph.nodes() if node.kind == "Transpose"):
                     return
 
+    def redeclare(self, graph: Graph, outputs: Mapping[str, Tensor]) -> None:
+        previous = graph.sink
+        graph.output_names, graph.sink = list(outputs), Node("Output", list(outputs.values()))
+        previous.release()
+
     def simplify(self, graph: Graph, *stages: str) -> None:
+        mark_tested(graph)
         pending = graph.nodes()[::-1]
         patience = MAX_VISITS * len(pending) + 1000
         while pending and (patience := patience - 1):
@@ -85,7 +96,9 @@ class Driver:
                     draft = self.draft(node, rule, 0)
                 except Declined:
                     continue
-                if draft:
+                if draft and self.spoils(draft, node):
+                    draft.discard()
+                elif draft:
                     # What was rewritten may complete a pattern that ends in one of its readers.
                     readers = [reader for tensor in node.outputs for reader in tensor.readers[:4]]
                     self.commit(node, draft, "" if rule.stage == "recognize" else rule.identity)
@@ -118,8 +131,11 @@ class Driver:
                 node, [rule for rule in group if rule not in tried], depth, reasons
             )
             tried += group
-            drafts.sort(key=lambda draft: draft.cost)
+            drafts.sort(key=lambda draft: (self.spoils(draft, node), draft.cost))
             winner = drafts[0] if drafts else None
+            if winner and not broken and self.spoils(winner, node):
+                reasons.append(f"{winner.rule.id} declined: {_HALVES}")
+                winner = None
             if winner and not broken and not self.pays(winner, node):
                 reasons.append(f"{winner.rule.id} declined: it is not estimated to be faster")
                 winner = None
@@ -132,6 +148,13 @@ class Driver:
         if found and not depth:
             self.declined[node] = list(dict.fromkeys(reasons))
         return None
+
+    def spoils(self, draft: Draft, node: Node) -> bool:
+        """Whether the draft brings in a constant that the build's float16 cannot hold."""
+        if self.target.precision != "fp16":
+            return False
+        lost = (tensor for each in draft.nodes for tensor in lost_constants(each))
+        return any(tensor not in node.inputs for tensor in lost)
 
     def pays(self, draft: Draft, node: Node) -> bool:
         return draft.cost < CLEAR_GAIN * replacement_cost([node], self.target)
@@ -158,20 +181,43 @@ class Driver:
         choice = Choice(node.origin, rule.id, way)
         if choice in self.plan.barred:
             raise Declined(self.plan.barred[choice])
+        if rule.optional and node.tested:
+            raise Declined("it rounds otherwise, and an exact test follows")
         b, holder = Builder(self.evaluate, node.origin), None
         try:
             if (results := rule.rewrite(node, self.target, b, *rule.ways[way])) is None:
                 return None
             if not rule.quantized and is_quantized(node):
                 raise Declined("the layer is quantized; legalize the model before quantizing it")
-            holder = Node("Output", [results] if isinstance(results, Tensor) else results)
+            results = [results] if isinstance(results, Tensor) else results
+            for old, new in zip(node.outputs, results, strict=True):
+                assert not old.static or (old.shape, old.dtype) == (new.shape, new.dtype), "shape"
+            if stuck := [
+                each.op for each in b.nodes if not runs_with_its_types(each, self.evaluate)
+            ]:
+                raise Declined(f"onnxruntime has no {stuck[0]} for these types to verify it with")
+            holder = Node("Output", results)
+        except (Declined, MemoryError):
+            raise
+        except Exception as error:  # the node stays, and the rest of the model is still served
+            raise Declined(self.trip(node, rule, error)) from error
         finally:
             self.effort += len(b.nodes)
             for each in reversed(b.nodes):
                 each.release()
-        for old, new in zip(node.outputs, holder.inputs, strict=True):
-            assert not old.static or (old.shape, old.dtype) == (new.shape, new.dtype), rule.id
-        return Draft(rule, choice, holder, [each for each in b.nodes if each.alive])
+        nodes = [each for each in b.nodes if each.alive]
+        for tensor in (tensor for each in nodes for tensor in each.outputs):
+            tensor.tested = node.tested
+        return Draft(rule, choice, holder, nodes)
+
+    def trip(self, node: Node, rule: Rule, error: Exception) -> str:
+        cause = f"{type(error).__name__}: {error}"
+        warning = (
+            f'The rule {rule.id} failed on {node.op} "{node.origin}", and was left out there '
+            f"({cause}). This is a fault of rknn-legalize."
+        )
+        self.trips += [] if warning in self.trips else [warning]
+        return f"it failed ({cause})"
 
     def legalize(self, draft: Draft, depth: int) -> None:
         kept = []
@@ -196,7 +242,8 @@ class Driver:
     ) -> None:
         """Without a reason, as when a formula is only recognised, nothing is logged."""
         named = tuple(tensor.name for tensor in node.outputs if tensor.name)
-        needed = any(each.severity == "error" for each in found)
+        extra = draft.rule.optional or draft.rule.stage in ("repair", "optimize")
+        needed = bool(found) or not extra
         nested = tuple(dict.fromkeys(draft.nested))
         self.decisions.append(
             Decision(draft.choice, tuple(draft.alternatives), nested, named, needed)

@@ -1,7 +1,7 @@
 """Every fact about a chip or a toolkit. This module does not import onnx; its neighbours may."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rknn_legalize.errors import UsageError, unknown
 from rknn_legalize.targets import chips
@@ -51,6 +51,10 @@ class Target:
             bound = bound.get(self.family)
         return UNBOUNDED if bound is None or limit in self.off else bound
 
+    def usual_bound(self, limit: str) -> int:
+        """The bound even if the limit is off: the size in which a rule builds its layers."""
+        return replace(self, off=frozenset()).bound(limit)
+
     def placement(self, form: str) -> str:
         """npu, cpu, none or unknown."""
         table = measured("placement", self.toolkit)
@@ -70,6 +74,10 @@ class Target:
     @property
     def deconv_strides_are_powers_of_two(self) -> bool:
         return self.family in chips.POWER_OF_TWO_DECONV
+
+    @property
+    def takes_custom_operators(self) -> bool:
+        return self.family not in chips.NO_CUSTOM_OPERATORS
 
     @property
     def cpu_layers(self) -> frozenset[str]:

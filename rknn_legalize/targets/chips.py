@@ -23,6 +23,7 @@ _ONE_PRECISION = {"rv1103b": ("int8",), "rv1106": ("int8",), "rk2118": ("fp16",)
 PICTURE_CHANNELS = (1, 3, 4)  # an input with these takes a narrow path of its own
 CHANNEL_BLOCK = 16  # channels are buffered in multiples of this
 FOOTPRINT_PER_TAP = 20  # fitted to the edge between dilated kernels that build and that crash
+NO_CUSTOM_OPERATORS = (*RV110X, "rk2118")
 POWER_OF_TWO_DECONV = ("rk3566", "rk3588")
 
 _FEW_CPU_LAYERS = frozenset(

@@ -107,6 +107,8 @@ _RECORDS = (
           MEASURED, _RUN),
     Limit("op.unsupported", "The NPU or the runtime's CPU has the operator", MEASURED,
           "run it on the host with --host-head or --host-tail, or cut it off with --outputs"),
+    Limit("op.foreign", "No operator of onnxruntime's own domains is left", MEASURED,
+          "use the model from before onnxruntime optimized or quantized it"),
     Limit("op.cpu", "A layer on the CPU is moved to the NPU where that pays; it fits either way",
           MEASURED, "nothing is needed; it is slower than an NPU layer"),
     Limit("op.unknown", "An operator that was never measured passes through, and is not checked",

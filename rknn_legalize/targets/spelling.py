@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from rknn_legalize.ir.graph import Node
+from rknn_legalize.ir.operators import schema_of
 
 Write = Callable[..., str]  # (operator, *operands) writes a node, and names its result
 
@@ -48,7 +49,9 @@ def misspellings(
     }
     for node in graph.node:
         attributes = {attribute.name: attribute for attribute in node.attribute}
-        if node.op_type == "LayerNormalization" and "epsilon" not in attributes:
+        if not node.domain and not schema_of(node.op_type, opset):
+            yield node, f"opset {opset} has no such operator"
+        elif node.op_type == "LayerNormalization" and "epsilon" not in attributes:
             yield node, "it leaves out epsilon"
         elif node.op_type in ("LSTM", "GRU") and "layout" in attributes:
             yield node, "the toolkit does not know its layout attribute"

@@ -1,50 +1,87 @@
-"""Copies of a model that show its inner tensors, or take values in their place."""
+"""Copies of a model that show its inner tensors, take values in their place, or round otherwise."""
 
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Iterable, Mapping
 
 import onnx
 from onnx import helper
 
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.protos import assign, graphs
+from rknn_legalize.ir.folding import RANDOM
 from rknn_legalize.ir.graph import Tensor
+
+NOISE = 2.0**-20  # 8 of float32's last places: what a long sum gathers in rounding
+GRAIN = 2.0**-24  # onnxruntime computes these in such steps, which is much near 0
+_COARSE = frozenset("Sigmoid Softplus Elu Selu Celu Mish Gelu RNN GRU LSTM".split())
 
 
 def produced(source: Source) -> set[str]:
     return {name for node in source.model.graph.node for name in node.output}
 
 
-def without_custom_operators(
-    source: Source, stand_ins: Mapping[str, Tensor], lost: set[str]
-) -> Source:
-    source, made = source.copy(), produced(source)
-    graph = source.model.graph
-    nodes = [node for node in graph.node if not node.domain and not lost.intersection(node.input)]
-    assign(graph.node, nodes)
-    assign(graph.output, [v for v in graph.output if v.name not in lost | stand_ins.keys()])
-    for name in sorted(stand_ins.keys() & made):
-        graph.input.append(helper.make_value_info(name, stand_ins[name].type_proto()))
-    return source
+def forced_name(name: str) -> str:
+    return f"{name}/forced"
+
+
+def _redirect(graph: onnx.GraphProto, renamed: Mapping[str, str]) -> None:
+    for scope in graphs(graph) if renamed else ():
+        for node in scope.node:
+            node.input[:] = [renamed.get(name, name) for name in node.input]
 
 
 def with_probes(
-    source: Source, probes: Sequence[str], forced: Mapping[str, Tensor], watched: Sequence[str]
+    source: Source, probes: Iterable[str], forced: Mapping[str, Tensor] | None = None
 ) -> Source:
     """With the probes as outputs, and with the readers of `forced` reading new inputs."""
     source, made = source.copy(), produced(source)
     graph = source.model.graph
-    for scope in graphs(graph) if forced else ():
-        for node in scope.node:
-            node.input[:] = [f"{name}/forced" if name in forced else name for name in node.input]
-    for name, tensor in forced.items():
-        graph.input.append(helper.make_value_info(f"{name}/forced", tensor.type_proto()))
-    declared = {value.name for value in graph.output}
-    extra = [name for name in probes if name in made and name not in declared]
-    for name in (name for name in watched if name in made):
-        graph.node.append(helper.make_node("Abs", [name], [f"{name}/magnitude"]))
-        graph.node.append(
-            helper.make_node("ReduceMax", [f"{name}/magnitude"], [f"{name}/peak"], keepdims=0)
-        )
-        extra.append(f"{name}/peak")
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
+    _redirect(graph, {name: forced_name(name) for name in forced or ()})
+    for name, tensor in (forced or {}).items():
+        graph.input.append(helper.make_value_info(forced_name(name), tensor.type_proto()))
+    hidden = made - {value.name for value in graph.output}
+    graph.output.extend(onnx.ValueInfoProto(name=n) for n in dict.fromkeys(probes) if n in hidden)
+    return source
+
+
+def with_noise(source: Source, names: Iterable[str]) -> Source:
+    """Each of these tensors is off in its last places, as if it had been computed otherwise."""
+    source, made = source.copy(), produced(source)
+    graph, chosen = source.model.graph, list(names)
+    _redirect(graph, {name: f"{name}/noisy" for name in chosen if name not in made})
+    clean = {name: f"{name}/clean" for name in chosen if name in made}
+    for node in graph.node:
+        node.output[:] = [clean.get(name, name) for name in node.output]
+    coarse = {name for node in graph.node if node.op_type in _COARSE for name in node.output}
+    for seed, name in enumerate(chosen):
+        before, after = (clean[name], name) if name in made else (name, f"{name}/noisy")
+        if before in coarse:
+            graph.node.extend(_disturbed("Add", before, f"{name}/shifted", 0, GRAIN, seed))
+            before = f"{name}/shifted"
+        graph.node.extend(_disturbed("Mul", before, after, 1, NOISE, seed))
+    return source
+
+
+def _disturbed(
+    op: str, before: str, after: str, centre: float, spread: float, seed: int
+) -> list[onnx.NodeProto]:
+    low, high, by = float(centre - spread), float(centre + spread), f"{after}/by"
+    own_seed = float(seed * 7919 + 1)  # neighbouring seeds start with nearly the same draw
+    draw = helper.make_node("RandomUniformLike", [before], [by], low=low, high=high, seed=own_seed)
+    return [draw, helper.make_node(op, [before, by], [after])]
+
+
+def with_seeds(source: Source) -> Source:
+    """A random operator keeps its name through a run, so the name gives both models one draw."""
+    source = source.copy()
+    opset = max(entry.version for entry in source.model.opset_import if not entry.domain)
+    for node in (node for scope in graphs(source.model.graph) for node in scope.node):
+        dropout = node.op_type == "Dropout" and opset >= 12
+        if (node.op_type in RANDOM or dropout) and node.name and not node.domain:
+            seed = zlib.crc32(node.name.encode()) % (1 << 24)
+            others = [attribute for attribute in node.attribute if attribute.name != "seed"]
+            assign(
+                node.attribute,
+                [*others, helper.make_attribute("seed", seed if dropout else float(seed))],
+            )
     return source

@@ -25,10 +25,13 @@ def reference_of(original: Source, windows: Mapping[str, Window], notes: list[st
     for value in graph.output:
         value.ClearField("type")
     # onnxruntime lags behind the newest opset, and most nodes need nothing that is new in it.
-    opset, nodes = (
-        opset_of(model),
-        [n for scope in graphs(graph) for n in scope.node if not n.domain],
-    )
+    opset = opset_of(model)
+    nodes = [
+        n
+        for scope in graphs(graph)
+        for n in scope.node
+        if not n.domain and schema_of(n.op_type, opset)
+    ]
     needed = max(
         (schema_of(n.op_type, opset).since_version for n in nodes if _is_new(n)), default=0
     )

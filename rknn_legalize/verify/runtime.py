@@ -18,6 +18,10 @@ class RuntimeFailure(Exception):
     """onnxruntime refused the model, failed on it, or died."""
 
 
+class MissingKernel(RuntimeFailure):
+    """The model is valid, but onnxruntime lacks an operator for its types."""
+
+
 class Runtime:
     """Use it in a `with` block. It owns a scratch folder for the models that it is to run."""
 
@@ -64,7 +68,9 @@ class Runtime:
             watchdog.cancel()
         if not succeeded:
             noise = r"\[ONNXRuntimeError\] : \d+ : |Load model from \S+ failed: ?|/\S+\.(cc|h):\d+ "
-            raise RuntimeFailure(re.sub(noise, "", answer).strip()[:500])
+            kind, message = answer
+            failure = MissingKernel if kind == "NotImplemented" else RuntimeFailure
+            raise failure(" ".join(re.sub(noise, "", message).split())[:500])
         return answer
 
     def evaluate(self, model: bytes, feeds: dict[str, Any]) -> list[Any] | None:

@@ -1,6 +1,7 @@
 """The child process that runs onnxruntime, which can die on a malformed model.
 
-It imports nothing of this package, so it is ready before the parent has imported onnx.
+It imports nothing of this package, so it is ready before the parent has imported onnx. Models and
+their latest results stay here, in named slots, since most tensors need never reach the parent.
 """
 
 import contextlib
@@ -17,6 +18,9 @@ import numpy as np
 import onnxruntime
 
 Feeds = dict[str, np.ndarray]
+Gap = tuple[float, float, bool]  # the largest error and magnitude, and whether all is finite
+MODELS: dict[str, list[Any]] = {}  # sessions that run in turn, or paths to open for each run
+RESULTS: dict[str, Feeds] = {}
 
 
 def open_session(model: str | bytes) -> Any:
@@ -42,56 +46,74 @@ def evaluate(model: str | bytes, feeds: Feeds) -> list[np.ndarray]:
     return list(run_session(open_session(model), feeds).values())
 
 
-def difference(want: Any, got: Any) -> tuple[float, float, bool]:
-    """The largest error, the largest finite magnitude, and whether the reference has a NaN."""
+def load(slot: str, paths: list[str], afresh: bool) -> None:
+    """A seeded random operator repeats its draw only in a new session, hence `afresh`."""
+    unload(slot)
+    sessions = [open_session(path) for path in paths]
+    MODELS[slot] = paths if afresh else sessions
+
+
+def unload(slot: str) -> None:
+    MODELS.pop(slot, None)
+    RESULTS.pop(slot, None)
+
+
+def run(slot: str, feeds: Feeds, borrowed: dict[str, tuple[str, str]]) -> None:
+    """`borrowed` feeds inputs from the results of other slots."""
+    RESULTS.pop(slot, None)
+    known = feeds | {name: RESULTS[lender][own] for name, (lender, own) in borrowed.items()}
+    for part in MODELS[slot]:
+        known |= run_session(open_session(part) if isinstance(part, str) else part, known)
+    RESULTS[slot] = known
+
+
+def fetch(slot: str, names: list[str]) -> Feeds:
+    return {name: RESULTS[slot][name] for name in names}
+
+
+def extremes(slot: str, names: list[str]) -> dict[str, tuple[float, float]]:
+    arrays = fetch(slot, names).items()
+    return {
+        name: (float(a.min(initial=np.inf)), float(a.max(initial=-np.inf))) for name, a in arrays
+    }
+
+
+def gap(want: Any, got: Any) -> Gap:
     if isinstance(want, list):  # a sequence
         if len(want) != len(got):
-            return np.inf, 0.0, False
-        parts = [difference(*pair) for pair in zip(want, got, strict=True)] or [(0.0, 0.0, False)]
-        return max(p[0] for p in parts), max(p[1] for p in parts), any(p[2] for p in parts)
+            return np.inf, 0.0, True
+        columns = list(zip((0.0, 0.0, True), *map(gap, want, got), strict=True))
+        return max(columns[0]), max(columns[1]), all(columns[2])
     want, got = np.asarray(want), np.asarray(got)
     if (want.shape, want.dtype) != (got.shape, got.dtype):
-        return np.inf, 0.0, False
+        return np.inf, 0.0, True
     if want.dtype.kind != "f" or not want.size:
-        return (0.0 if np.array_equal(want, got) else np.inf), 0.0, False
-    peak, undefined = max(want.max(), -want.min()), False
-    if not np.isfinite(peak):
-        infinite, finite = np.isinf(want), np.isfinite(want)
-        undefined = bool(np.isnan(want).any())
-        if not np.array_equal(want[infinite], got[infinite]):
-            return np.inf, 0.0, undefined
-        want, got = want[finite], got[finite]
+        return (0.0 if np.array_equal(want, got) else np.inf), 0.0, True
+    peak = max(want.max(), -want.min())
+    if not (finite := bool(peak < np.finfo(want.dtype).max)):
+        # The lowest float and minus infinity both mean "masked", and must not set the scale.
+        ordinary = np.abs(want) < np.finfo(want.dtype).max
+        extreme = ~ordinary & ~np.isnan(want)
+        if not np.array_equal(np.nan_to_num(want[extreme]), np.nan_to_num(got[extreme])):
+            return np.inf, 0.0, False
+        want, got = want[ordinary], got[ordinary]
         peak = np.abs(want).max(initial=0)
-    gap = np.abs(want - got)
+    errors = want - got
     if want.dtype == np.float16:  # the last Cast may round to the neighbouring value
-        gap = np.where(gap <= np.abs(np.spacing(want)), 0, gap)
-    error = float(gap.max(initial=0))
-    return (np.inf if np.isnan(error) else error), float(peak), undefined
+        errors = np.where(np.abs(errors) <= np.abs(np.spacing(want)), 0, errors)
+    error = float(max(errors.max(initial=0), -errors.min(initial=0)))
+    return (np.inf if np.isnan(error) else error), float(peak), finite
 
 
-def compare(reference: str, chain: list[str], samples: list[Feeds], copies: dict[str, str]) -> Any:
-    """Per sample: the difference at each of the reference's outputs, and the chain's own scalars.
+def gaps(wanted: str, slot: str, names: list[str]) -> dict[str, Gap]:
+    with np.errstate(all="ignore"):
+        return {name: gap(RESULTS[wanted][name], RESULTS[slot][name]) for name in names}
 
-    `copies` feeds inputs of the chain from outputs of the reference.
-    """
-    stage = "load original"
-    try:
-        original = open_session(reference)
-        stage = "load result"
-        parts, rows = [open_session(path) for path in chain], []
-        for sample in samples:
-            stage = "run original"
-            want = run_session(original, sample)
-            stage = "run result"
-            got = sample | {name: want[source] for name, source in copies.items()}
-            for part in parts:
-                got |= run_session(part, got)
-            with np.errstate(all="ignore"):
-                differences = {name: difference(want[name], got[name]) for name in want}
-            rows.append((differences, {k: v for k, v in got.items() if k.endswith("/peak")}))
-        return rows
-    except Exception as error:
-        raise RuntimeError(f"{stage}\n{error}") from None
+
+def undefined(slot: str, names: list[str]) -> list[str]:
+    """Those that hold a NaN."""
+    arrays = {name: a for name, a in fetch(slot, names).items() if isinstance(a, np.ndarray)}
+    return [name for name, a in arrays.items() if a.dtype.kind == "f" and np.isnan(a).any()]
 
 
 def serve(scratch: str) -> None:
@@ -112,7 +134,7 @@ def serve(scratch: str) -> None:
         try:
             answer = True, globals()[name](*arguments)
         except Exception as error:
-            answer = False, str(error)
+            answer = False, (type(error).__name__, str(error))
         with contextlib.suppress(BrokenPipeError):
             pickle.dump(answer, answers)
             answers.flush()

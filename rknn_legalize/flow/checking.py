@@ -1,0 +1,24 @@
+"""--check: what does not fit as it is, and what a real run would repair."""
+
+from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.rewriting import describe, start
+from rknn_legalize.legality.diagnosis import as_written, diagnose, mark_repairable
+from rknn_legalize.partition import host
+from rknn_legalize.passes import RULES
+from rknn_legalize.records import Report
+from rknn_legalize.rewrite.driver import Driver
+from rknn_legalize.targets import Target
+
+
+def predict(job: Job, target: Target) -> Report:
+    job.options.progress(f"Checking for {target.platform}")
+    imported, driver = job.imported(), Driver(RULES, target, job.runtime.evaluate)
+    report = start(job, graph := imported.graph, driver)
+    found = diagnose(graph, target)
+    describe(report, graph, target)
+    driver.run(graph)
+    mark_repairable(found, diagnose(graph, target, driver.declined))
+    host.suggest(found, graph, target)
+    report.findings = as_written(job.source, target, job.symbolic, imported) + found
+    report.fits = not report.errors
+    return report

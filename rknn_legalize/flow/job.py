@@ -1,0 +1,107 @@
+"""A loaded model, which can be checked or legalized for any number of targets."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import onnx
+
+from rknn_legalize.errors import LegalizeError, ModelError, UsageError, VerificationError, unknown
+from rknn_legalize.formats import interface
+from rknn_legalize.formats.files import Source, read
+from rknn_legalize.formats.importer import Imported, import_graph
+from rknn_legalize.formats.samples import Sample, given_samples
+from rknn_legalize.formats.save import write_scratch
+from rknn_legalize.formats.tidy import opset_of, tidy
+from rknn_legalize.ir.builder import Declined
+from rknn_legalize.ir.graph import OPSET, Tensor
+from rknn_legalize.options import Options
+from rknn_legalize.passes import RULES
+from rknn_legalize.targets import LIMITS, Target
+from rknn_legalize.verify.inputs import ORDINARY, Input, drawn
+from rknn_legalize.verify.reference import reference_of
+from rknn_legalize.verify.runtime import Runtime, RuntimeFailure
+
+
+def target_for(platform: str, options: Options) -> Target:
+    target, known = Target.of(platform, options.precision), {*LIMITS, *RULES}
+    ignore = {id_.strip().lower() for id_ in options.ignore}
+    enforce = {id_.strip().lower() for id_ in options.enforce}
+    for id_ in sorted((ignore | enforce) - known):
+        raise unknown("limit or rule", id_, known)
+    if both := sorted(ignore & enforce):
+        raise UsageError(f'"{both[0]}" is both ignored and enforced')
+    return replace(target, off=target.off - enforce | ignore)
+
+
+@dataclass
+class Job:
+    source: Source
+    options: Options
+    runtime: Runtime
+    notes: list[str] = field(default_factory=list)
+    symbolic: list[str] = field(default_factory=list)  # the inputs whose shapes were
+    types: dict[str, Tensor] = field(init=False)  # of the original's tensors
+    inputs: dict[str, Input] = field(init=False)
+    reference: Source = field(init=False)
+    _unused: Imported | None = None
+
+    @classmethod
+    def load(cls, model: onnx.ModelProto | str | Path, options: Options, runtime: Runtime) -> "Job":
+        options.validate()
+        options.progress("Reading the model")
+        job = cls(read(model), options, runtime)
+        with job.guarded():
+            tidy(job.source, job.notes)
+            job.symbolic = interface.apply_options(job.source, options, runtime.evaluate, job.notes)
+            if (opset := opset_of(job.source.model)) != OPSET:
+                job.notes.append(f"Opset {opset} was converted to {OPSET}.")
+            job._unused = first = import_graph(job.source, runtime.evaluate)
+            job.types = first.tensors
+            job.inputs = {tensor.name: Input.of(tensor) for tensor in first.graph.inputs}
+            job.reference = reference_of(job.source, first.windows, job.notes)
+        return job
+
+    def imported(self) -> Imported:
+        """A graph of the original that no rule has touched."""
+        first, self._unused = self._unused, None
+        return first or import_graph(self.source, self.runtime.evaluate)
+
+    @cached_property
+    def samples(self) -> Sequence[Sample]:
+        """The user's, or else the ordinary random ones."""
+        options = self.options
+        if options.data is None:
+            return [drawn(self.inputs, kind, options.seed) for kind in ORDINARY]
+        inputs = {name: self.types[name] for name in self.inputs}
+        return given_samples(options.data, inputs, list(options.fixed_inputs))
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """The steps assume a valid model. If one trips, onnxruntime says whose fault that is."""
+        try:
+            yield
+        except Declined as error:
+            raise ModelError(f"the model is too large: {error}") from None
+        except UnicodeDecodeError:
+            raise ModelError("the model has text that is not UTF-8: the file is damaged") from None
+        except MemoryError:
+            raise ModelError("out of memory: the model's tensors are too large here") from None
+        except (LegalizeError, OSError):
+            raise
+        except Exception as error:
+            try:
+                path = write_scratch(self.source, self.runtime.scratch / "suspect.onnx")
+                inputs = {v.name: Tensor.of_type(v.type) for v in self.source.model.graph.input}
+                static = {
+                    name: Input.of(tensor) for name, tensor in inputs.items() if tensor.static
+                }
+                self.runtime.call("try_out", str(path), drawn(static))
+            except RuntimeFailure as failure:
+                raise ModelError(f"the model is not valid: {failure}") from error
+            raise VerificationError(
+                f"cannot process this model ({type(error).__name__}: {error}); "
+                "if it runs in onnxruntime, this is a fault of rknn-legalize"
+            ) from error

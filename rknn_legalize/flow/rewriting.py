@@ -1,0 +1,127 @@
+"""One pass from the original to a candidate result, by one plan."""
+
+from dataclasses import dataclass
+
+from rknn_legalize.flow.job import Job
+from rknn_legalize.formats.export import export, name_everything
+from rknn_legalize.formats.result import Result
+from rknn_legalize.ir.graph import Graph
+from rknn_legalize.legality.cost import estimate
+from rknn_legalize.legality.diagnosis import diagnose
+from rknn_legalize.legality.fusion import fused_groups
+from rknn_legalize.partition import host, outputs
+from rknn_legalize.passes import RULES
+from rknn_legalize.precision import float16
+from rknn_legalize.records import HostPart, Report
+from rknn_legalize.rewrite.decisions import Decision, Plan
+from rknn_legalize.rewrite.driver import Driver
+from rknn_legalize.targets import Target
+from rknn_legalize.targets.forms import placement_of
+from rknn_legalize.verify.probes import produced, with_probes
+from rknn_legalize.verify.runtime import RuntimeFailure
+from rknn_legalize.verify.slots import Slot
+
+
+@dataclass
+class Attempt:
+    """Not yet verified."""
+
+    plan: Plan
+    result: Result
+    graph: Graph  # of the part for the chip
+    decisions: list[Decision]
+    converted: list[str]  # the tensors that loading restated
+
+    @property
+    def report(self) -> Report:
+        return self.result.report
+
+
+def start(job: Job, graph: Graph, driver: Driver) -> Report:
+    driver.recognize(graph)
+    target = driver.target
+    report = Report(
+        target.platform, target.precision, notes=list(job.notes), toolkit=target.toolkit
+    )
+    report.cost_before = estimate(graph, target)
+    return report
+
+
+def rewrite(job: Job, target: Target, plan: Plan) -> Attempt:
+    job.options.progress("Rewriting")
+    imported = job.imported()
+    driver = Driver(RULES, target, job.runtime.evaluate, job.options.optimize, plan)
+    report = start(job, graph := imported.graph, driver)
+    _split_or_warn(job, graph, driver, report)
+    driver.run(graph)
+    parts = _cut_for_host(job, graph, driver)
+    name_everything(parts.main)
+    report.findings = diagnose(parts.main, target, driver.declined)
+    host.suggest(report.findings, parts.main, target)
+    report.fits, report.rewrites = not report.errors, driver.log
+    report.warnings += driver.trips + float16.constant_warnings(parts.main, target)
+    report.cost_after = estimate(parts.main, target)
+    describe(report, parts.main, target)
+    return Attempt(
+        plan, _exported(job, parts, report), parts.main, driver.decisions, imported.converted
+    )
+
+
+def describe(report: Report, graph: Graph, target: Target) -> None:
+    for node in graph.nodes():
+        place = placement_of(node, target)
+        report.placement[node.name or node.origin] = "unsupported" if place == "none" else place
+    report.fused = fused_groups(graph, target)
+
+
+def _peaks_of_original(job: Job, names: list[str]) -> dict[str, float]:
+    """The largest magnitude of these tensors on the samples, where they can be computed."""
+    peaks = dict.fromkeys(sorted(produced(job.reference).intersection(names)), 0.0)
+    if not peaks:
+        return {}
+    try:
+        with Slot(job.runtime, [with_probes(job.reference, peaks)]) as original:
+            for sample in job.samples:
+                for name, (low, high) in original.run(sample).extremes(peaks).items():
+                    peaks[name] = max(peaks[name], -low, high)
+    except RuntimeFailure:
+        return {}  # verification reports why
+    return peaks
+
+
+def _split_or_warn(job: Job, graph: Graph, driver: Driver, report: Report) -> None:
+    joined = outputs.joined_outputs(graph)
+    peaks = _peaks_of_original(job, [part.name for each in joined for part in each.parts])
+    unlike = [(each, span) for each in joined if (span := outputs.unlike_range(each, peaks))]
+    if job.options.split_outputs:
+        chosen = [each for each, _ in unlike]
+        declared, report.split_outputs = outputs.split_outputs(graph, chosen, driver.evaluate)
+        driver.redeclare(graph, declared)
+        report.notes += [] if chosen else ["No output joins parts of very different range."]
+    elif report.precision == "int8":
+        report.warnings += [outputs.joined_warning(each, *span) for each, span in unlike]
+
+
+def _cut_for_host(job: Job, graph: Graph, driver: Driver) -> host.Parts:
+    head, tail = job.options.host_head, job.options.host_tail
+    if not (head or tail) or not (chosen := host.plan(graph, driver.target, head, tail)):
+        return host.Parts(None, graph, None)
+    name_everything(graph)
+    parts = host.cut(graph, *chosen, driver.evaluate)
+    driver.run(parts.main)  # its inputs are new, and so is its first layer
+    return parts
+
+
+def _exported(job: Job, parts: host.Parts, report: Report) -> Result:
+    sources = []
+    for role, part, wanted in (
+        ("head", parts.head, job.options.host_head),
+        ("tail", parts.tail, job.options.host_tail),
+    ):
+        sources.append(export(part, job.source) if part else None)
+        if part:
+            inputs = [tensor.name for tensor in part.inputs]
+            report.host_parts.append(HostPart(role, inputs, part.output_names, len(part.nodes())))
+        elif wanted:
+            report.notes.append(f"No {role} was cut off for the host, so none is written.")
+    return Result(report, export(parts.main, job.source), *sources)

@@ -1,0 +1,149 @@
+"""Verifies an attempt, and undoes the rewrites that change the result."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rknn_legalize.errors import VerificationError
+from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.rewriting import Attempt, rewrite
+from rknn_legalize.passes import RULES
+from rknn_legalize.precision import float16
+from rknn_legalize.records import Undone, Verification
+from rknn_legalize.rewrite.decisions import Choice, Decision, Plan
+from rknn_legalize.targets import Target
+from rknn_legalize.verify.examiner import Fault
+from rknn_legalize.verify.inputs import HARD, ORDINARY, drawn
+from rknn_legalize.verify.pair import Pair
+from rknn_legalize.verify.verifier import GIVEN, Trial, Verdict, verify
+
+MAX_UNDOINGS = 12
+STRIKES = 3  # a rule that is at fault this often is undone everywhere
+QUIET = 0.5  # a Sigmoid whose results stay below this is tried on more inputs
+MORE_DRAWS = 12  # of which one in four showed that rounding moves PP-OCR's detector
+
+
+@dataclass
+class Trials:
+    """Drawn or read anew on each pass, so that only one is in memory."""
+
+    job: Job
+    more_draws: int = 0
+
+    def __iter__(self) -> Iterator[Trial]:
+        job, seed = self.job, self.job.options.seed
+        kinds = list(ORDINARY) if job.options.data is None else [GIVEN] * len(job.samples)
+        for kind, sample in zip(kinds, job.samples, strict=True):
+            yield Trial(kind, sample, ordinary=True)
+        for offset in range(1, 1 + self.more_draws):
+            yield Trial("random", drawn(job.inputs, "random", seed + offset), ordinary=True)
+        for kind in HARD:
+            yield Trial(kind, drawn(job.inputs, kind, seed), ordinary=False)
+
+
+def judge(job: Job, target: Target, attempt: Attempt, more_draws: int = 0) -> Verdict:
+    job.options.progress("Verifying in onnxruntime")
+    rewritten = dict.fromkeys(attempt.converted, "opset conversion")
+    rewritten |= {name: each.taken.rule for each in attempt.decisions for name in each.tensors}
+    pair = Pair(job.reference, attempt.result.chain(), job.types, rewritten)
+    watched = float16.watched(attempt.graph, target) + _gates(job)
+    return verify(pair, job.runtime, Trials(job, more_draws), job.options.tolerance, watched)
+
+
+def verified(job: Job, target: Target, plan: Plan) -> Attempt:
+    """Raises VerificationError if no undoing gives an equal model."""
+    undone: list[Undone] = []
+    attempt, verdict = _undo_faults(job, target, rewrite(job, target, plan), undone)
+    attempt, verdict = _undo_rounding(job, target, attempt, verdict, undone)
+    report = attempt.report
+    report.verification, report.undone = verdict.verification, undone
+    report.warnings += _waiver_warnings(verdict.verification)
+    report.warnings += float16.overflow_warnings(verdict.peaks)
+    return attempt
+
+
+def _undo_faults(
+    job: Job, target: Target, attempt: Attempt, undone: list[Undone]
+) -> tuple[Attempt, Verdict]:
+    fitted, faults, strikes = attempt.report.fits, list[Fault](), Counter[str]()
+    while fault := (verdict := judge(job, target, attempt)).fault:
+        faults.append(fault)
+        culprits = _culprits(fault, attempt.decisions)
+        if not culprits or len(faults) > MAX_UNDOINGS:
+            raise VerificationError(faults[0].message)
+        strikes.update({each.taken.rule for each in culprits})
+        culprits += [each for each in attempt.decisions if strikes[each.taken.rule] >= STRIKES]
+        attempt = rewrite(job, target, _without(attempt.plan, culprits, fault.message, undone))
+    gross = [fault for fault in faults if fault.gross]
+    if gross and fitted and not attempt.report.fits:
+        raise VerificationError(gross[0].message)
+    attempt.report.notes += [f"A rewrite was undone, since {each.message}." for each in faults]
+    return attempt, verdict
+
+
+def _culprits(fault: Fault, decisions: list[Decision]) -> list[Decision]:
+    """In the first tier that has any: all that no limit asked for, or else the nearest."""
+    by_tensor = {name: each for each in decisions for name in each.tensors}
+    for names in fault.suspects:
+        if suspects := [by_tensor[name] for name in names if name in by_tensor]:
+            return [each for each in suspects if not each.needed] or suspects[:1]
+    return []
+
+
+def _without(plan: Plan, decisions: list[Decision], reason: str, undone: list[Undone]) -> Plan:
+    pairs = dict.fromkeys((each.taken.origin, each.taken.rule) for each in decisions)
+    undone += [Undone(rule, origin, reason) for origin, rule in pairs]
+    choices = (
+        Choice(origin, rule, way) for origin, rule in pairs for way in range(len(RULES[rule].ways))
+    )
+    return plan.barring(choices, reason)
+
+
+def _gates(job: Job) -> list[str]:
+    graph = job.reference.model.graph
+    gates = {node.output[0] for node in graph.node if node.op_type == "Sigmoid"}
+    return [value.name for value in graph.output if value.name in gates]
+
+
+def _undo_rounding(
+    job: Job, target: Target, attempt: Attempt, verdict: Verdict, undone: list[Undone]
+) -> tuple[Attempt, Verdict]:
+    """Where mere rounding shows at an output, leaves out what no limit asks for, if that helps."""
+    optional = [each for each in attempt.decisions if not each.needed]
+    quiet = any(0 < verdict.peaks.get(name, 1) < QUIET for name in _gates(job))
+    draws = MORE_DRAWS if optional and quiet and job.options.data is None else 0
+    if draws and not verdict.tipped_ordinarily:
+        verdict = longer if not (longer := judge(job, target, attempt, draws)).fault else verdict
+    if not optional or not verdict.tipped_ordinarily:
+        return attempt, verdict
+    output = verdict.verification.waived[0].output
+    reason, more = f'mere rounding moves "{output}" past the tolerance', list[Undone]()
+    plain = rewrite(job, target, _without(attempt.plan, optional, reason, more).without_extras())
+    again = judge(job, target, plain)
+    fewer = len(again.verification.waived) < len(verdict.verification.waived)
+    if again.fault or not fewer or plain.report.fits < attempt.report.fits:
+        return attempt, verdict
+    undone += more
+    hint = " Real inputs (--data) may lift this." * (job.options.data is None)
+    plain.report.notes.append(f"Nothing was folded or fused, since {reason}.{hint}")
+    if job.options.optimize:
+        plain.report.warnings.append(f"--optimize was left out, since {reason}.{hint}")
+    return plain, again
+
+
+def _waiver_warnings(verification: Verification) -> list[str]:
+    warnings = []
+    for output in dict.fromkeys(each.output for each in verification.waived):
+        own = [each for each in verification.waived if each.output == output]
+        ties = sum(each.ties for each in own)
+        cause = (
+            f"rounding tipped {ties} near ties"
+            if ties
+            else "the original is as sensitive to rounding"
+        )
+        kinds = ", ".join(dict.fromkeys(each.sample for each in own))
+        warnings.append(
+            f'The output "{output}" differs on {len(own)} of the samples ({kinds}). '
+            f"That was waived, since {cause}."
+        )
+    return warnings

@@ -1,0 +1,73 @@
+"""A model that is loaded in the onnxruntime process, with its latest results."""
+
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.protos import graphs
+from rknn_legalize.formats.samples import Sample
+from rknn_legalize.formats.save import Store
+from rknn_legalize.ir.folding import RANDOM
+from rknn_legalize.verify.probes import with_seeds
+from rknn_legalize.verify.runtime import Runtime
+
+_NUMBERS = count()
+_STORES = weakref.WeakKeyDictionary[Runtime, Store]()
+
+
+class Gap(NamedTuple):
+    error: float  # the largest
+    peak: float  # the reference's largest magnitude
+    finite: bool  # whether the reference is
+
+    @property
+    def relative(self) -> float:
+        return self.error / self.peak if self.peak else np.inf if self.error else 0.0
+
+
+class Slot:
+    """Parts that run in turn. Use it in a `with` block, which frees the worker's memory."""
+
+    def __init__(self, runtime: Runtime, parts: Sequence[Source], label: str = "model") -> None:
+        self.runtime, self.name = runtime, f"{label}{next(_NUMBERS)}"
+        self.store = _STORES.setdefault(runtime, Store(runtime.scratch))
+        self.parts, self.label = [part for part in parts if part.model.graph.output], label
+
+    def __enter__(self) -> "Slot":
+        scopes = (scope for part in self.parts for scope in graphs(part.model.graph))
+        random = any(node.op_type in (*RANDOM, "Dropout") for s in scopes for node in s.node)
+        parts = map(with_seeds, self.parts) if random else self.parts
+        paths = [str(self.store.write(part, self.label)) for part in parts]
+        self.runtime.call("load", self.name, paths, random)
+        self.store.users += 1
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is not KeyboardInterrupt:  # then the worker is still busy
+            self.runtime.call("unload", self.name)
+        self.store.leave()
+
+    def run(
+        self, feeds: Sample, lender: "Slot | None" = None, borrowed: Mapping[str, str] | None = None
+    ) -> "Slot":
+        """`borrowed` names inputs, and the lender's results that feed them."""
+        loans = {name: (lender.name, own) for name, own in (borrowed or {}).items() if lender}
+        self.runtime.call("run", self.name, dict(feeds), loans)
+        return self
+
+    def fetch(self, names: Iterable[str]) -> Sample:
+        return dict(self.runtime.call("fetch", self.name, list(names)))
+
+    def extremes(self, names: Iterable[str]) -> dict[str, tuple[float, float]]:
+        return dict(self.runtime.call("extremes", self.name, list(names)))
+
+    def undefined(self, names: Iterable[str]) -> list[str]:
+        return list(self.runtime.call("undefined", self.name, list(names)))
+
+    def gaps(self, reference: "Slot", names: Iterable[str]) -> dict[str, Gap]:
+        found = self.runtime.call("gaps", reference.name, self.name, list(names))
+        return {name: Gap(*gap) for name, gap in found.items()}
