@@ -30,6 +30,7 @@ class Options:
     toolkit_python: str | Path | None = None
     confirm_timeout: int = 300
     progress: Callable[[str], object] = lambda step: None
+    toolkit: str | None = None
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Options":

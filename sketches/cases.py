@@ -511,10 +511,10 @@ def rolled(s, x):
     return s.Concat(s.Slice(tokens, [3], [12], [1]), s.Slice(tokens, [0], [3], [1]), axis=1)
 
 
-def windows(s, x):
-    grid = s.Reshape(s.Transpose(x, perm=[0, 2, 3, 1]), [1, 3, 4, 5, 4, 16])
-    tokens = s.Reshape(s.Transpose(grid, perm=[0, 1, 3, 2, 4, 5]), [15, 16, 16])
-    return s.MatMul(tokens, s.noise(16, 8))
+def windows(s, x, rows=3, height=4, columns=5, width=4, channels=16):
+    shape = [1, rows, height, columns, width, channels]
+    grid = s.Transpose(s.Reshape(s.Transpose(x, perm=[0, 2, 3, 1]), shape), perm=[0, 1, 3, 2, 4, 5])
+    return s.MatMul(s.Reshape(grid, [rows * columns, -1, channels]), s.noise(channels, 8))
 
 
 def sliced_rows(s, x):

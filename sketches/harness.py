@@ -67,7 +67,7 @@ def legalized(model, platform="rv1103b", rule=None, expected=None, **options):
     )
     repeated = {
         key: options[key]
-        for key in ("precision", "optimize", "ignore", "enforce")
+        for key in ("precision", "optimize", "ignore", "enforce", "toolkit")
         if key in options
     }
     again = run(result.model, platform, **repeated)

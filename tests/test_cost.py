@@ -1,8 +1,8 @@
 import pytest
 
-from benchmarks.cost_model import observe, share_within
 from rknn_legalize.legality.cost import Engine, load_time_ms
 from rknn_legalize.targets import measured
+from sketches.engines import observe, share_within
 from sketches.harness import diagnose
 from sketches.sketch import sketch
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from rknn_legalize import __version__
 from rknn_legalize.errors import UsageError
-from rknn_legalize.targets import PLATFORMS
+from rknn_legalize.targets import PLATFORMS, TOOLKITS
 
 EXIT_STATUSES = """exit status:
   0  the model fits, and OUT is written
@@ -67,6 +67,11 @@ def parser() -> argparse.ArgumentParser:
     add("output", "where to write the result; it may be IN", "OUT", nargs="?", type=Path)
     add("-p --platform", ", ".join(sorted(PLATFORMS)) + "; or all, with --check", "CHIP")
     add("--precision", "how it will be built; default int8, and fp16 on rk2118", "int8|fp16")
+    add(
+        "--toolkit",
+        f"the release to fit; default {TOOLKITS[0]}, or the one that --confirm finds",
+        "|".join(TOOLKITS),
+    )
     add("--check", "say whether the model fits as it is, and write nothing")
     add("--best-effort", "write the verified model even if parts still do not fit")
     add("--optimize", "also rewrite layers that fit but are estimated to be slow")

@@ -16,7 +16,7 @@ from rknn_legalize.options import Options
 from rknn_legalize.reports.listings import limits_listing, rules_listing
 from rknn_legalize.reports.terminal import Terminal
 from rknn_legalize.targets import PLATFORMS, precisions_of
-from rknn_legalize.targets.chips import precision_named
+from rknn_legalize.targets.chips import EXAMPLE, precision_named
 from rknn_legalize.verify.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _dispatch(args: argparse.Namespace) -> int:
     everywhere = (args.platform or "").strip().lower() == "all"
     if args.list_limits:
-        print(limits_listing(None if everywhere else args.platform, None))
+        print(limits_listing(None if everywhere else args.platform, args.toolkit))
     if args.list_rules:
         print(rules_listing())
     if args.list_limits or args.list_rules:
@@ -98,7 +98,7 @@ def _dispatch(args: argparse.Namespace) -> int:
 def _validate(args: argparse.Namespace, everywhere: bool) -> None:
     if not args.input or not args.platform:
         raise UsageError(
-            "give a model and a chip: rknn-legalize IN.onnx OUT.onnx --platform rv1103b"
+            "give a model and a chip: rknn-legalize IN.onnx OUT.onnx --platform " + EXAMPLE
         )
     if not args.check and (everywhere or not args.output):
         raise UsageError(

@@ -20,13 +20,25 @@ from rknn_legalize.ir.graph import OPSET, Tensor
 from rknn_legalize.options import Options
 from rknn_legalize.passes import RULES
 from rknn_legalize.targets import LIMITS, Target
+from rknn_legalize.targets.profile import nearest_toolkit, toolkit_named
+from rknn_legalize.toolkit.runner import find_python, version_in
 from rknn_legalize.verify.inputs import ORDINARY, Input, drawn
 from rknn_legalize.verify.reference import reference_of
 from rknn_legalize.verify.runtime import Runtime, RuntimeFailure
 
 
+def _release(options: Options) -> str | None:
+    """The toolkit's version: that of the one which will build, or else the one asked for."""
+    if not options.confirm:
+        return options.toolkit
+    found = version_in(python := find_python(options.toolkit_python))
+    if options.toolkit and toolkit_named(options.toolkit) != found:
+        raise UsageError(f"--toolkit is {options.toolkit}, but {python} has rknn-toolkit2 {found}")
+    return nearest_toolkit(found)
+
+
 def target_for(platform: str, options: Options) -> Target:
-    target, known = Target.of(platform, options.precision), {*LIMITS, *RULES}
+    target, known = Target.of(platform, options.precision, _release(options)), {*LIMITS, *RULES}
     ignore = {id_.strip().lower() for id_ in options.ignore}
     enforce = {id_.strip().lower() for id_ in options.enforce}
     for id_ in sorted((ignore | enforce) - known):

@@ -9,6 +9,7 @@ from rknn_legalize.ir.graph import Graph
 from rknn_legalize.legality.cost import estimate
 from rknn_legalize.legality.diagnosis import diagnose
 from rknn_legalize.legality.fusion import fused_groups
+from rknn_legalize.legality.releases import runtime_warnings
 from rknn_legalize.partition import host, outputs
 from rknn_legalize.passes import RULES
 from rknn_legalize.precision import float16
@@ -72,6 +73,7 @@ def describe(report: Report, graph: Graph, target: Target) -> None:
         place = placement_of(node, target)
         report.placement[node.name or node.origin] = "unsupported" if place == "none" else place
     report.fused = fused_groups(graph, target)
+    report.warnings += runtime_warnings(graph, target)
 
 
 def _peaks_of_original(job: Job, names: list[str]) -> dict[str, float]:

@@ -7,7 +7,7 @@ from rknn_legalize.errors import UsageError, unknown
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.chips import FAMILIES, PLATFORMS, precisions_of
 from rknn_legalize.targets.limits import LIMITS
-from rknn_legalize.targets.profile import TOOLKITS, measured
+from rknn_legalize.targets.profile import TOOLKITS, measured, toolkit_named
 
 __all__ = ["FAMILIES", "LIMITS", "PLATFORMS", "TOOLKITS", "UNBOUNDED", "Target", "precisions_of"]
 UNBOUNDED = sys.maxsize
@@ -32,9 +32,7 @@ class Target:
         possible = precisions_of(PLATFORMS[name])
         if (chosen := chips.precision_named(precision or possible[0])) not in possible:
             raise UsageError(f"{name} cannot be built in {chosen}, only in {' or '.join(possible)}")
-        if (release := (toolkit or TOOLKITS[0]).strip().lower().removeprefix("v")) not in TOOLKITS:
-            raise UsageError(f'no profile for the toolkit "{toolkit}": use {" or ".join(TOOLKITS)}')
-        return cls(name, PLATFORMS[name], chosen, release)
+        return cls(name, PLATFORMS[name], chosen, toolkit_named(toolkit or TOOLKITS[0]))
 
     @property
     def key(self) -> str:
@@ -82,6 +80,12 @@ class Target:
     @property
     def cpu_layers(self) -> frozenset[str]:
         return chips.cpu_layers(self.family, self.toolkit)
+
+    @property
+    def older_releases(self) -> list["Target"]:
+        return [
+            replace(self, toolkit=each) for each in TOOLKITS[TOOLKITS.index(self.toolkit) + 1 :]
+        ]
 
     @property
     def engine(self) -> dict[str, int]:

@@ -100,7 +100,9 @@ class _Builder:
         quantized = any(node.op_type == "DequantizeLinear" for node in graph.node)
         quantize = self.target.precision == "int8" and not quantized
         path = write_scratch(source, self.toolkit.scratch / "model.onnx")
-        return self.toolkit.build(path, self.target.platform, ordered, quantize, simulate)
+        return self.toolkit.build(
+            path, self.target.platform, ordered, quantize, simulate * MAX_SAMPLES
+        )
 
     def run(self, source: Source, sample: Sample) -> Sample:
         path = write_scratch(source, self.runtime.scratch / "confirm.onnx")

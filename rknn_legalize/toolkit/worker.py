@@ -23,16 +23,17 @@ def build(job: dict[str, Any]) -> None:
     rknn = RKNN(verbose=True)
     Path("dataset.txt").write_text("".join(" ".join(files) + "\n" for files in job["samples"]))
     dataset = "dataset.txt" if job["quantize"] else None
+    columns = zip(("mean_values", "std_values"), zip(*job["scaling"], strict=True), strict=False)
     if (
-        rknn.config(target_platform=job["platform"])
+        rknn.config(target_platform=job["platform"], **{key: list(each) for key, each in columns})
         or rknn.load_onnx(job["model"])
         or rknn.build(do_quantization=job["quantize"], dataset=dataset)
         or rknn.export_rknn("model.rknn")
     ):
         raise RuntimeError("the toolkit returned an error")
-    if job["simulate"]:
+    if job["simulated"]:
         rknn.init_runtime()
-        for index, files in enumerate(job["samples"]):
+        for index, files in enumerate(job["simulated"]):
             inputs = [np.load(file) for file in files]
             outputs = rknn.inference(inputs, data_format=["nchw"] * len(inputs))
             np.savez(f"simulated{index}.npz", *outputs)

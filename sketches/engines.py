@@ -1,27 +1,15 @@
-"""Fits the cost model to the compiler's layer table, and measures it on layers it has not seen.
+"""Fits the cost model to the compiler's layer table, on random convolutions, 12 to a model."""
 
-    python -m benchmarks.cost_model --toolkit-python PATH [--write]
-
-Random convolutions that fit are built several to a model. Half of them are used for the fit, and
-the share within 15% of the compiler's estimate is reported for the other half.
-"""
-
-import argparse
 import dataclasses
 import itertools
-import json
-from pathlib import Path
 
 import numpy as np
 import onnx
 
-from benchmarks.probe import KEYS
-from rknn_legalize import targets
 from rknn_legalize.legality.cost import Engine, Shapes
 from rknn_legalize.toolkit.runner import Toolkit
 from sketches.sketch import Sketch, feeds_for
 
-TABLE = Path(targets.__file__).with_name("engines.json")
 Observed = list[tuple[Shapes, int]]
 
 
@@ -83,24 +71,3 @@ def fit(rows: Observed, element_bytes: int) -> Engine:
             key=merit,
         )
     return engine
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--toolkit-python")
-    parser.add_argument("--write", action="store_true", help="fit anew, and store the result")
-    args = parser.parse_args()
-    table = json.loads(TABLE.read_text())
-    with Toolkit(args.toolkit_python) as toolkit:
-        for key in KEYS:
-            if args.write:
-                engine = fit(observe(toolkit, key, range(8)), 1 + key.endswith("fp16"))
-                table[key] = dataclasses.asdict(engine)
-                TABLE.write_text(json.dumps(table, indent=1) + "\n")
-            unseen = observe(toolkit, key, range(8, 16))
-            share = share_within(Engine(**table[key]), unseen, 0.15)
-            print(f"{key}: {share:.0%} of {len(unseen)} layers within 15%", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,122 @@
+"""A probe for each measured bound and each trap, for `python -m benchmarks.profile`.
+
+A bound's probes draw a model in which the bounded quantity is n, or just below.
+"""
+
+import math
+
+import numpy as np
+
+from sketches import cases
+from sketches.sketch import Sketch, sketch
+
+
+def between(draw, *shape):
+    """The operator between two layers, as it stands in a network."""
+
+    def light(s, x, channels, rank):
+        return s.conv(x, channels, channels, [1] * (rank - 2), group=channels)
+
+    return sketch(lambda s: s.Tanh(draw(s, light(s, s.input(*shape), shape[1], len(shape)))))
+
+
+def dilated(n, group):
+    dilation = min((math.isqrt(n - 20 * 49) - 1) // 6, 31)
+    side = 6 * dilation + 4
+    return between(
+        lambda s, x: s.conv(x, 16, 16, (7, 7), group, dilations=[dilation] * 2), 1, 16, side, side
+    )
+
+
+def buffered(n):
+    channels = max(n // 625 // 16, 1) * 16  # the dilated kernel covers 25 x 25
+    return between(
+        lambda s, x: s.conv(x, channels, 16, (3, 3), dilations=[12, 12]), 1, channels, 28, 28
+    )
+
+
+def at_opset(n):
+    s = Sketch(n)
+    return s.model(s.features(1, 8, 4, 4))
+
+
+def upright_output(n):
+    return sketch(lambda s: s.Reshape(s.features(1, 8, n, 1), [1, 8, n]))
+
+
+def regrouped(n):
+    return between(
+        lambda s, x: s.conv(s.Reshape(x, [1, 16, n // 32, 32]), 16, 8), 1, 32, n // 32, 16
+    )
+
+
+def self_products(s, x):
+    tokens = s.Transpose(x, perm=[0, 3, 2, 1])
+    return s.MatMul(tokens, s.Reshape(tokens, [1, -1, 256, 1]))
+
+
+def pool(*kernel, **attrs):
+    return lambda s, x: s.MaxPool(x, kernel_shape=kernel, **attrs)
+
+
+def gate(s, x):
+    return s.Mul(x, s.Tanh(x))
+
+
+BOUNDS = {
+    "model.opset": at_opset,
+    "model.input_width": lambda n: sketch(lambda s: s.Tanh(s.input(1, 3, 2, n))),
+    "model.input_batch": lambda n: sketch(lambda s: s.conv(s.input(n, 1, 3, 1), 1, 2)),
+    "model.output_length": upright_output,
+    "conv.footprint": lambda n: dilated(n, 1),
+    "conv.buffer": buffered,
+    "depthwise.footprint": lambda n: dilated(n, 16),
+    "deconv.lead": lambda n: between(
+        lambda s, x: s.ConvTranspose(x, s.noise(8, 8, n + 1, n + 1), strides=[2, 2]), 1, 8, 6, 6
+    ),
+    "pool.dilation": lambda n: between(pool(3, 3, dilations=[n, n]), 1, 8, 16, 16),
+    "tensor.width": lambda n: between(gate, 1, 8, 2, n),
+    "tensor.copy_width": lambda n: between(lambda s, x: s.Slice(x, [3], [n], [3]), 1, 8, 1, n),
+    "matmul.columns": lambda n: sketch(lambda s: s.MatMul(s.input(1, 4, 16), s.noise(16, n))),
+    "tensor.pool_width": lambda n: between(pool(1, 3), 1, 8, 2, n),
+    "tensor.height": lambda n: between(pool(3, 1), 1, 8, n, 2),
+    "tensor.channels": lambda n: between(gate, 1, n, 2, 2),
+    "tensor.batch": lambda n: between(gate, n, 8, 2, 2),
+    "reshape.positions": regrouped,
+    "softmax.positions": lambda n: between(lambda s, x: s.Softmax(x, axis=1), 1, 8, n // 64, 64),
+    "softmax.classes": lambda n: between(lambda s, x: s.Softmax(x, axis=1), 1, n, 1, 4),
+    "reshape.on_npu": regrouped,
+    "matmul.self_products": lambda n: between(self_products, 1, 256, 1, n),
+}
+# Past these a layer moves to the CPU, which counts as a failure although the chip may have it.
+MUST_STAY_ON_NPU = {"reshape.on_npu", "slices-rejoined"}
+
+
+def of_case(name):
+    return cases.CASES[name].model
+
+
+def attention_output(s):
+    q, k, v = (s.features(1, 2, 24, 16) for _ in "qkv")
+    return s.MatMul(s.Softmax(s.MatMul(q, s.Transpose(k, perm=[0, 1, 3, 2])), axis=-1), v)
+
+
+TRAPS = {
+    "lstm-without-bias": of_case("write-out-bias"),
+    "infinite-constant": lambda: between(lambda s, x: s.Max(-np.inf, x), 1, 16, 8, 8),
+    "conv-split-off-its-channels": of_case("shield-result"),
+    "transposed-softmax": of_case("swap-attention-product"),
+    "attention-as-output": lambda: sketch(attention_output),
+    "slices-rejoined": of_case("keep-pieces-apart"),
+    "relu-after-irregular-broadcast": of_case("isolate-layer"),
+    "conv-of-reshaped-vector": lambda: sketch(lambda s: s.features(1, 16, 1)),
+    "pad-after-transpose": of_case("isolate-layer pad"),
+    "pool-after-large-pad": of_case("isolate-layer pool"),
+    "padded-rows": of_case("isolate-pads"),
+    "regrouped-tokens": lambda: cases.Case(
+        None, lambda s, x: cases.windows(s, x, 8, 7, 8, 7, 48), (1, 48, 56, 56)
+    ).model(),
+    "high-map": lambda: between(
+        lambda s, x: s.conv(s.Relu(s.conv(x, 32, 32, (7, 1))), 32, 32, (7, 1)), 1, 32, 24000, 1
+    ),
+}
