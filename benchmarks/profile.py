@@ -26,7 +26,8 @@ from sketches.harness import diagnose, run
 from sketches.sketch import feeds_for
 
 PROFILES = Path(targets.__file__).with_name("profiles")
-PRECISION = 0.03  # to which a bound is bisected
+PRECISION = 0.005  # to which a bound is bisected
+SMALLEST = 64  # a probe that fails even at this size has no size that builds
 
 
 def builds(toolkit: Toolkit, model: onnx.ModelProto, family: str, name: str = "") -> bool:
@@ -49,7 +50,10 @@ def bound(toolkit: Toolkit, limit: str, family: str, known: int, widen: bool) ->
 
     if passes(known):
         return largest(passes, known, 2 * known + 1) if widen else known
-    return largest(passes, known // 2, known) if passes(known // 2) else known // 2
+    while (known := known // 2) >= SMALLEST:
+        if passes(known):
+            return largest(passes, known, 2 * known + 1)
+    return 0
 
 
 def bounds(toolkit: Toolkit, args: argparse.Namespace) -> dict:

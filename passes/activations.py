@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
-from rknn_legalize.ir.facts import values_of
+from rknn_legalize.ir.facts import is_magnified, values_of
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.passes.blocks.patterns import (
     Affine,
@@ -65,8 +65,11 @@ def read_gated_activation(node: Node, target: Target, b: Builder) -> Tensor | No
             if inner.op == "Tanh" and (soft := inner.x.made_by("Softplus")) and soft.x is x:
                 return b.MishFormula(x)
         elif gate.is_(gate.x, 0.5, 0.5):
-            if inner.op == "Erf" and near(multiple_of(inner.x, x) or 0, math.sqrt(0.5)):
+            stretch = (multiple_of(inner.x, x) or 0) * math.sqrt(2)
+            if inner.op == "Erf" and near(stretch, 1):
                 return b.Gelu(x, approximate="none")
+            if inner.op == "Erf" and stretch:  # as where float16 has rounded the root
+                return b.Div(b.Gelu(b.Mul(x, stretch), approximate="none"), stretch)
             if inner.op == "Tanh" and _is_gelu_argument(inner.x, x):
                 return b.Gelu(x, approximate="tanh")
     return None
@@ -178,18 +181,11 @@ def collapse_prelu(node: Node, target: Target, b: Builder) -> Tensor | None:
     return None
 
 
-def _is_magnified(tensor: Tensor) -> bool:
-    readers = (
-        reader for reader in tensor.readers if reader.kind != "Div" or reader.x is not tensor
-    )
-    return any(reader.kind in ("Log", "Reciprocal", "Div", "Sqrt", "Pow") for reader in readers)
-
-
 @rule("Div", "Reciprocal", stage="collapse")
 def collapse_sigmoid(node: Node, target: Target, b: Builder) -> Tensor | None:
     """a / (1 + Exp(-x)) = a Sigmoid(x)"""
     divisor = affine(node.inputs[-1])
-    if node.tested or _is_magnified(node.y):  # onnxruntime's Sigmoid is 0 below -18
+    if node.tested or is_magnified(node.y):  # onnxruntime's Sigmoid is 0 below -18
         return None
     if not (exp := divisor.x.made_by("Exp")) or not divisor.is_(divisor.x, 1, 1):
         return None

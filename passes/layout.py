@@ -107,7 +107,7 @@ def shield_result(node: Node, target: Target, b: Builder) -> Tensor:
     return barrier(b, b.copy(node)[0])
 
 
-@rule("Relu", "Conv", "Pad", "MaxPool", repairs="optimizer.pattern")
+@rule("Relu", "Conv", "Pad", "MaxPool", "Softmax", repairs="optimizer.pattern")
 def isolate_layer(node: Node, target: Target, b: Builder) -> list[Tensor]:
     """f(x) = f(1 x), so that the toolkit does not merge f with what comes before it"""
     return b.copy(node, barrier(b, node.x))

@@ -5,82 +5,14 @@ import math
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
-from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.graph import FLOAT, Node, Tensor
 from rknn_legalize.ir.integers import largest_divisor
-from rknn_legalize.ir.operators import reduced_axes
+from rknn_legalize.ir.operators import RESHAPES
 from rknn_legalize.passes.blocks.maps import as_map, over_channels, pointwise
-from rknn_legalize.passes.blocks.patterns import affine, linear_step, squared
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
 WIDE = 256  # channels, from which a few large values leave the other squares no int8 levels
-
-
-def _mean_axis(tensor: Tensor) -> tuple[Tensor, int] | None:
-    node = tensor.made_by("ReduceMean")
-    axes = node and node.attrs["keepdims"] and reduced_axes(node)
-    return (node.x, axes[0]) if node and axes and len(axes) == 1 else None
-
-
-def _inverse_root(tensor: Tensor) -> Tensor | None:
-    if (node := tensor.made_by("Pow")) and node.inputs[1].scalar == -0.5:
-        return node.x
-    if (node := tensor.made_by("Reciprocal", "Div")) and (node.op != "Div" or node.x.scalar == 1):
-        return root.x if (root := node.inputs[-1].made_by("Sqrt")) else None
-    return None
-
-
-@rule("Div", "Mul", stage="recognize")
-def read_norm(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """c / Sqrt(mean(c c) + e) = RMSNorm(c), or LayerNormalization(x) where c = x - mean(x)"""
-    if node.op == "Div":
-        readings = [(node.x, root.x)] if (root := node.inputs[1].made_by("Sqrt")) else []
-    else:
-        pairs = (node.inputs, node.inputs[::-1])
-        readings = [(c, radicand) for c, factor in pairs if (radicand := _inverse_root(factor))]
-    for c, radicand in readings:
-        variance = affine(radicand)
-        if variance.scale != 1 or variance.shift <= 0 or not (mean := _mean_axis(variance.x)):
-            continue
-        base, axis = squared(mean[0]), mean[1]
-        x = _uncentred(c, axis)
-        if not base or (base is not c and (not x or _uncentred(base, axis) is not x)):
-            continue
-        perm = [*(each for each in range(c.rank) if each != axis), axis]
-        last = b.transpose(x or c, *perm)
-        if x:
-            ones = np.ones(c.shape[axis])
-            y = b.LayerNormalization(last, ones, 0 * ones, epsilon=variance.shift)
-        else:
-            y = b.RMSNorm(last, epsilon=variance.shift)
-        return b.transpose(y, *np.argsort(perm).tolist())
-    return None
-
-
-def _uncentred(c: Tensor, axis: int) -> Tensor | None:
-    node = c.made_by("Sub")
-    return node.x if node and _mean_axis(node.inputs[1]) == (node.x, axis) else None
-
-
-@rule("Mul", "Add", stage="simplify")
-def fold_into_norm(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """a LayerNormalization(x, g, c) + d = LayerNormalization(x, a g, a c + d)"""
-    if not any(t.only_from("LayerNormalization") for t in node.inputs) or not (
-        step := linear_step(node)
-    ):
-        return None
-    norm = step[0].only_from("LayerNormalization")
-    if not norm or norm.outputs[1:] or any(t.data is None for t in norm.inputs[1:]):
-        return None
-    gain, bias = norm.inputs[1].data, norm.data(2)
-    if gain.ndim != 1 or any(
-        each.size not in (1, each.shape[-1:] == gain.shape and gain.size) for each in step[1:]
-    ):
-        return None
-    scale, shift = step[1].ravel(), step[2].ravel()
-    return b.copy(norm, norm.x, gain * scale, (0 * gain if bias is None else bias) * scale + shift)[
-        0
-    ]
 
 
 def _standardized(b: Builder, c: Tensor, variance: Tensor, epsilon: float) -> Tensor:
@@ -106,13 +38,29 @@ def _standardized_planes(b: Builder, x: Tensor, epsilon: float) -> Tensor:
     return _standardized(b, c, b.GlobalAveragePool(b.Mul(c, c)), epsilon)
 
 
+def _standardized_groups(b: Builder, x: Tensor, groups: int, epsilon: float) -> Tensor:
+    """In the map's own layout: the toolkit moves layers across a Reshape, and then overflows."""
+    width = x.shape[1] // groups
+    members = np.repeat(np.eye(groups), width, axis=1)
+
+    def mean(values: Tensor) -> Tensor:
+        return pointwise(b, b.GlobalAveragePool(values), members / width)
+
+    def spread(values: Tensor) -> Tensor:
+        return pointwise(b, values, members.T)
+
+    c = b.Sub(x, spread(mean(x)))
+    return b.Mul(c, spread(b.Pow(b.Add(mean(b.Mul(c, c)), epsilon), -0.5)))
+
+
 def _scale_channels(b: Builder, x: Tensor, gain: Tensor, bias: Tensor | None) -> Tensor:
     if gain.data is None or (bias and bias.data is None):
         y = b.Mul(x, b.reshape(gain, -1, 1, 1))
         return b.Add(y, b.reshape(bias, -1, 1, 1)) if bias else y
     if gain.scalar == 1 and (not bias or bias.scalar == 0):
         return x
-    return b.Conv(x, gain.data.reshape(-1, 1, 1, 1), bias and bias.data.ravel(), group=x.shape[1])  # type: ignore[union-attr]
+    shift = bias.array.ravel() if bias else None
+    return b.Conv(x, gain.data.reshape(-1, 1, 1, 1), shift, group=x.shape[1])
 
 
 def _as_planes(b: Builder, x: Tensor, leading: int) -> Tensor:
@@ -131,6 +79,7 @@ def decompose_layer_norm(node: Node, target: Target, b: Builder) -> Tensor:
     x, gain, bias, epsilon = node.x, node.input(1), node.input(2), node.attrs["epsilon"]
     axis = node.attrs.get("axis", -1) % x.rank
     per_channel = all(t.shape[-1:] == x.shape[-1:] == (t.size,) for t in (gain, bias) if t)
+    require(x.dtype == FLOAT, "the tensor is not float32")
     if axis == x.rank - 1 and per_channel:
 
         def normalize(image: Tensor) -> Tensor:
@@ -138,15 +87,48 @@ def decompose_layer_norm(node: Node, target: Target, b: Builder) -> Tensor:
             return _scale_channels(b, y, gain, bias) if gain else y
 
         return over_channels(b, x, axis, normalize)
-    y = b.reshape(_standardized_planes(b, _as_planes(b, x, axis), epsilon), *x.shape)
+    if axis == 1 and x.rank in (3, 4) and x.shape[1] > 1:
+        y = b.reshape(_standardized_groups(b, as_map(b, x), 1, epsilon), *x.shape)
+    else:
+        y = b.reshape(_standardized_planes(b, _as_planes(b, x, axis), epsilon), *x.shape)
     return b.Add(b.Mul(y, gain), bias) if bias else b.Mul(y, gain)
 
 
 @rule("InstanceNormalization")
 def decompose_instance_norm(node: Node, target: Target, b: Builder) -> Tensor:
     """c = x - mean(x), y = g c (mean(c c) + e)^-0.5 + d, with each mean a GlobalAveragePool"""
-    y = _standardized_planes(b, _as_planes(b, node.x, 2), node.attrs["epsilon"])
-    return b.reshape(_scale_channels(b, y, node.inputs[1], node.inputs[2]), *node.x.shape)
+    (x, gain, bias), epsilon = node.inputs, node.attrs["epsilon"]
+    if (image := _grouped_map(node)) and gain.data is not None and bias.data is not None:
+        y = _standardized_groups(b, as_map(b, b.reshape(x, *image)), x.shape[1], epsilon)
+        gain, bias = (Tensor.constant(t.array.repeat(image[1] // t.size)) for t in (gain, bias))
+    else:
+        y = _standardized_planes(b, _as_planes(b, x, 2), epsilon)
+    return b.reshape(_scale_channels(b, y, gain, bias), *x.shape)
+
+
+def _grouped_map(norm: Node) -> tuple[int, ...] | None:
+    """The shape of the map, if this is a group norm as exporters write it, between Reshapes."""
+    after = [reader.y for reader in norm.y.readers if reader.kind in RESHAPES]
+    before = [reshape.x] if (reshape := norm.x.made_by(*RESHAPES)) else []
+    batch, groups = norm.x.shape[:2]
+    maps = (each.shape for each in (*after, *before) if each.rank > 2 and each.shape[0] == batch)
+    return next((shape for shape in maps if shape[1] > groups and shape[1] % groups == 0), None)
+
+
+@rule("L2Norm")
+def decompose_l2_norm(node: Node, target: Target, b: Builder) -> Tensor:
+    """x / Max(|x|, floor) = x Max(sum x x, floor floor)^-0.5"""
+    floor, offset = node.attrs["floor"], node.attrs["offset"]
+
+    def normalize(x: Tensor) -> Tensor:
+        total = pointwise(b, b.Mul(x, x), np.ones((1, x.shape[1])))
+        if offset:
+            return b.Mul(x, b.Pow(b.Add(b.Pow(total, 0.5), offset), -1.0))
+        if 0 < floor * floor < np.finfo("f").tiny:
+            return b.Mul(x, b.Pow(b.Clip(b.Pow(total, 0.5), floor), -1.0))
+        return b.Mul(x, b.Pow(b.Clip(total, floor * floor) if floor else total, -0.5))
+
+    return over_channels(b, node.x, node.attrs["axis"], normalize)
 
 
 @rule("LpNormalization")
@@ -157,7 +139,7 @@ def decompose_lp_norm(node: Node, target: Target, b: Builder) -> Tensor:
     def normalize(x: Tensor) -> Tensor:
         powers = b.Mul(x, x) if p == 2 else b.Abs(x)
         total = b.Clip(pointwise(b, powers, np.ones((1, x.shape[1]))), float(np.finfo("f").tiny))
-        return b.Div(x, b.Pow(total, 0.5) if p == 2 else total)
+        return b.Mul(x, b.Pow(total, -0.5)) if p == 2 else b.Div(x, total)
 
     return over_channels(b, node.x, node.attrs["axis"], normalize)
 

@@ -15,7 +15,7 @@ from rknn_legalize.passes.blocks.maps import barrier
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, chips, traps
 
-WIDTH = "tensor.width tensor.copy_width tensor.pool_width"
+WIDTH = "tensor.width tensor.copy_width tensor.pool_width pool.width"
 MAX_ROWS = 64  # that are turned one by one; each takes a layer
 MODERATE_WIDTH = 1024  # within every family's widths and Transposes
 
@@ -112,11 +112,8 @@ def tile_window(node: Node, target: Target, b: Builder) -> Tensor | None:
     if axis.transposed or node.outputs[1:] or node.attrs.get("ceil_mode"):
         return None
     along_width = position == len(axes) - 1
-    limits = (
-        ("tensor.width", "tensor.copy_width", "tensor.pool_width")
-        if along_width
-        else ("tensor.height",)
-    )
+    limits = WIDTH.split() if along_width else ["tensor.height"]
+    limits = [limit for limit in limits if limit != "pool.width" or node.op != "Conv"]
     most = (min(map(target.usual_bound, limits)) - axis.span) // axis.stride
     require(0 < most < axis.out, "it cannot be cut into tiles")
     for start, stop in even_parts(axis.out, most):

@@ -176,3 +176,20 @@ def lp_pool_as_average(node: Node, target: Target, b: Builder) -> Tensor:
         ones = np.ones((window.channels, 1, *attrs["kernel_shape"]))
         total = b.Conv(powers, ones, group=window.channels, **attrs)
     return b.Pow(total, 1 / p)
+
+
+@rule("MaxPool", "AveragePool", repairs="op pool window")
+def pool_volume_by_planes(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """pool3d(x) = a pool over the depth of pool2d(each plane of x)"""
+    if node.x.rank != 5 or node.outputs[1:]:
+        return None
+    (depth, *plane), (n, c, d, h, w) = window_of(node).axes, node.x.shape
+
+    def pooled(x: Tensor, axes: tuple[Axis, ...]) -> Tensor:
+        if all(axis == Axis(axis.size) for axis in axes):
+            return x
+        return b.copy(node, x, auto_pad="NOTSET", **window_attributes(axes))[0]
+
+    y = pooled(b.reshape(node.x, n, c * d, h, w), tuple(plane))
+    y = b.reshape(y, n, c, d, -1)
+    return b.reshape(pooled(y, (depth, Axis(y.shape[3]))), *node.y.shape)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from rknn_legalize.passes.blocks.maps import barrier, pointwise
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
-MAX_STEPS = 64  # over both directions; the compiler's time grows steeply past this
+MAX_STEPS = 160  # over both directions; the compiler takes minutes for these, and grows steeply
 _DEFAULTS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 State = Tensor | None  # None is all zeros: a constant of zeros overflows the compiler
 
@@ -150,7 +151,24 @@ def unroll_recurrence(node: Node, target: Target, b: Builder) -> list[Tensor]:
 
 
 @rule("LSTM", repairs="model.spelling")
-def write_out_bias(node: Node, target: Target, b: Builder) -> list[Tensor]:
+def write_out_states(node: Node, target: Target, b: Builder) -> list[Tensor] | None:
+    """No first state is a state of zeros, and lengths that are all full are none."""
+    steps, batch, _ = node.x.shape
+    lengths = None if (given := node.input(4)) and given.scalar == steps else node.input(4)
+    if all(map(node.input, (5, 6))) or not any(map(node.input, (4, 5, 6))):
+        return None
+    states: list[Any] = [node.input(5), node.input(6)]
+    if lengths or any(states):
+        zeros = np.zeros((node.inputs[2].shape[0], batch, node.inputs[2].shape[2]))
+        states = [state or zeros for state in states]
+    operands = [*node.inputs[:3], node.input(3), lengths, *states, node.input(7)]
+    return b.add("LSTM", operands, node.attrs, len(node.outputs))
+
+
+@rule("LSTM", repairs="model.spelling")
+def write_out_bias(node: Node, target: Target, b: Builder) -> list[Tensor] | None:
     """No bias is a bias of zeros."""
+    if node.input(3):
+        return None
     directions, rows, _ = node.inputs[1].shape
     return b.copy(node, *node.inputs[:3], np.zeros((directions, 2 * rows)))

@@ -10,7 +10,7 @@ from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, forms
 
 
-@rule("Softmax", repairs="op softmax.positions")
+@rule("Softmax", repairs="op softmax.positions softmax.width")
 def softmax_over_channels(node: Node, target: Target, b: Builder) -> Tensor:
     """Softmax(x, axis) = Softmax over channels of x transposed, in tiles of positions"""
     require(target.placement(forms.SOFTMAX_OVER_CHANNELS) == "npu", "the NPU has no Softmax")
@@ -18,6 +18,11 @@ def softmax_over_channels(node: Node, target: Target, b: Builder) -> Tensor:
 
     def tiled(x: Tensor) -> Tensor:
         positions = x.shape[2] * x.shape[3]
+        if x.shape[2] == 1 and x.shape[3] > target.bound("softmax.width"):
+            return b.reshape(tiled(barrier(b, b.reshape(x, *x.shape[:2], -1, 1))), *x.shape)
+        if x.shape[3] > target.bound("softmax.width"):
+            cuts = even_parts(x.shape[3], target.bound("softmax.width"))
+            return b.concat([barrier(b, tiled(b.slice(x, 3, *cut))) for cut in cuts], 3)
         if positions <= most:
             return b.Softmax(barrier(b, x), axis=1)
         axis = 2 if x.shape[2] > 1 else 3
@@ -27,13 +32,17 @@ def softmax_over_channels(node: Node, target: Target, b: Builder) -> Tensor:
     return over_channels(b, node.x, node.attrs["axis"], tiled)
 
 
-@rule("Softmax", repairs="softmax.classes")
+@rule("Softmax", repairs="softmax.classes softmax.vector")
 def softmax_by_definition(node: Node, target: Target, b: Builder) -> Tensor:
     """Softmax(x) = e / sum e, with e = Exp(x - max x)"""
 
     def normalize(x: Tensor) -> Tensor:
-        powers = b.Exp(b.Sub(x, b.ReduceMax(x, [1])))
-        return b.Div(powers, pointwise(b, powers, np.ones((1, x.shape[1]))))
+        cuts = even_parts(x.shape[1], target.usual_bound("tensor.channels"))
+        parts = [b.slice(x, 1, *cut) for cut in cuts]
+        peak = b.reduce("Max", [b.ReduceMax(part, [1]) for part in parts])
+        powers = [b.Exp(b.Sub(part, peak)) for part in parts]
+        total = b.reduce("Add", [pointwise(b, e, np.ones((1, e.shape[1]))) for e in powers])
+        return b.concat([b.Div(each, total) for each in powers], 1)
 
     return over_channels(b, node.x, node.attrs["axis"], normalize)
 

@@ -529,3 +529,106 @@ for name in ("split-projection", "linear-as-conv", "stay-channels-first"):
 case("gather-tokens", windows, platform="rv1106")
 case("shift-channels-first", rolled)
 case("swap-attention-product", transposed_attention, platform="rk3588")
+
+
+def linear(s, x, width, filters):
+    return s.Add(s.MatMul(x, s.noise(width, filters)), s.noise(filters))
+
+
+def keras_norm(s, x):
+    mean = s.ReduceMean(x, [3])
+    centred = s.Sub(x, mean)
+    variance = s.ReduceMean(s.Mul(centred, centred), [3])
+    factor = s.Mul(s.Reciprocal(s.Sqrt(s.Add(variance, 1e-3))), GAIN)
+    return s.Add(s.Mul(x, factor), s.Sub(GAIN, s.Mul(mean, factor)))
+
+
+def unit_length(s, x):
+    return s.Mul(x, s.Reciprocal(s.Sqrt(s.Max(s.ReduceSum(s.Mul(x, x), [1]), 1e-12))))
+
+
+def group_norm(s, x, groups=4):
+    y = s.InstanceNormalization(s.Reshape(x, [1, groups, -1]), np.ones(groups), np.zeros(groups))
+    return s.Add(s.Mul(s.Reshape(y, [1, 16, 12, 20]), SLOPES), SLOPES)
+
+
+def flags(s):
+    return s.input(1, 1, 1, 20, dtype="bool")
+
+
+def safe_softmax(s, x):
+    odds = s.Softmax(s.Add(x, s.Where(flags(s), 0.0, -np.inf)), axis=-1)
+    return s.Where(s.IsNaN(odds), 0.0, odds)
+
+
+def assign(s, x, where):
+    indices = np.stack(np.indices((1, 16, 12, 20)), -1)[where]
+    return s.ScatterND(x, indices, s.Tanh(s.input(*indices.shape[:-1])))
+
+
+def first_state_alone(s, x):
+    weights = s.noise(32, 16)[None], s.noise(32, 8)[None], s.noise(1, 64)
+    return s.LSTM(s.Transpose(x, perm=[2, 0, 1]), *weights, "", s.input(1, 1, 8), hidden_size=8)
+
+
+FULL = {"platform": "rk3588"}
+case("read-keras-norm", keras_norm, ends_with=["LayerNormalization"], **FULL)
+case("read-l2-norm", unit_length, ends_with=["ReduceL2", "Clip", "Expand", "Div"], **FULL)
+case("decompose-l2-norm", unit_length)
+case("decompose-l2-norm offset", lambda s, x: s.Div(x, s.Add(s.ReduceL2(x, [3]), 1e-6)))
+case("decompose-instance-norm groups", group_norm)
+case("merge-linear-layers", lambda s, x: s.Add(linear(s, x, 20, 8), linear(s, x, 20, 8)))
+case(
+    "einsum-as-matmul", lambda s, x: s.Einsum(x, twin(s, x), equation="b h i d, b h j d -> b h i j")
+)
+case("einsum-as-matmul weights", lambda s, x: s.Einsum(s.noise(5, 12), x, equation="ki,...ij"))
+case("simplify-logic", lambda s, x: s.Where(s.Equal(s.Cast(flags(s), to=7), 0), 0.0, x))
+case("drop-nan-guard", safe_softmax)
+case("drop-nan-guard rk3588", safe_softmax, **FULL)
+case("nan-as-inequality", lambda s, x: s.Where(s.IsNaN(s.Sqrt(x)), 0.0, x), **FULL)
+case(
+    "mask-as-floats",
+    lambda s, x: twin(s, s.Where(s.Greater(s.input(1, 1, 1, 20), 0.0), x, 0.5)),
+    options={"host_head": True},
+)
+case(
+    "isolate-layer softmax",
+    lambda s, x: s.Softmax(s.Where(flags(s), -1e4, x), axis=-1),
+    platform="rv1106",
+)
+case("softmax-over-channels wide", op("Softmax", axis=1), shape=(1, 2, 1, 3160))
+case(
+    "softmax-by-definition tiled",
+    lambda s, x: s.Softmax(s.conv(x, 16, 8200), axis=1),
+    shape=(1, 16, 1, 1),
+)
+case("gather-by-axes", op("GatherND", [[0, 3], [0, 1], [0, 2]]))
+case("drop-whole-gather", op("Gather", np.arange(12), axis=2), ends_with=["Conv"])
+case("scatter-as-concat", lambda s, x: assign(s, x, np.s_[:, 3, :, 2:]))
+case("scatter-as-concat strided", lambda s, x: assign(s, x, np.s_[:, ::2]))
+case(
+    "join-as-map",
+    lambda s, x: s.Flatten(
+        s.Concat(*(s.Unsqueeze(y, [4]) for y in (x, twin(s, x))), axis=4), axis=2
+    ),
+)
+case(
+    "merge-constant-parts",
+    lambda s, x: s.Concat(s.noise(1, 2, 12, 20), s.noise(1, 3, 12, 20), x, axis=1),
+)
+case("sample-by-tents", lambda s, x: s.GridSample(x, s.input(1, 5, 6, 2)))
+case(
+    "sample-by-tents border",
+    lambda s, x: s.GridSample(x, s.input(1, 5, 6, 2), padding_mode="border", align_corners=1),
+    **FULL,
+)
+case(
+    "pool-volume-by-planes",
+    op("MaxPool", kernel_shape=[2, 3, 3], strides=[2, 2, 2], pads=[0, 1, 1] * 2),
+    shape=(1, 8, 4, 10, 10),
+)
+case("write-out-states", first_state_alone, shape=STEPS, **FULL)
+case(
+    "fold-stored-weights",
+    lambda s, x: s.Conv(x, s.DequantizeLinear(np.eye(16, dtype=np.int8)[..., None, None], 0.3)),
+)

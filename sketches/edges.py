@@ -78,18 +78,21 @@ BOUNDS = {
     "tensor.width": lambda n: between(gate, 1, 8, 2, n),
     "tensor.copy_width": lambda n: between(lambda s, x: s.Slice(x, [3], [n], [3]), 1, 8, 1, n),
     "matmul.columns": lambda n: sketch(lambda s: s.MatMul(s.input(1, 4, 16), s.noise(16, n))),
-    "tensor.pool_width": lambda n: between(pool(1, 3), 1, 8, 2, n),
+    "pool.width": lambda n: between(pool(1, 3), 1, 8, 2, n),
+    "tensor.pool_width": lambda n: between(lambda s, x: s.Pad(x, [0, 0, 0, 2] * 2), 1, 8, 2, n - 4),
     "tensor.height": lambda n: between(pool(3, 1), 1, 8, n, 2),
     "tensor.channels": lambda n: between(gate, 1, n, 2, 2),
     "tensor.batch": lambda n: between(gate, n, 8, 2, 2),
     "reshape.positions": regrouped,
     "softmax.positions": lambda n: between(lambda s, x: s.Softmax(x, axis=1), 1, 8, n // 64, 64),
     "softmax.classes": lambda n: between(lambda s, x: s.Softmax(x, axis=1), 1, n, 1, 4),
+    "softmax.vector": lambda n: sketch(lambda s: s.Softmax(s.Tanh(s.input(1, n)), axis=1)),
+    "softmax.width": lambda n: between(lambda s, x: s.Softmax(x, axis=1), 1, 2, 1, n),
     "reshape.on_npu": regrouped,
     "matmul.self_products": lambda n: between(self_products, 1, 256, 1, n),
 }
 # Past these a layer moves to the CPU, which counts as a failure although the chip may have it.
-MUST_STAY_ON_NPU = {"reshape.on_npu", "slices-rejoined"}
+MUST_STAY_ON_NPU = {"reshape.on_npu", "slices-rejoined", "softmax-after-where"}
 
 
 def of_case(name):
@@ -101,8 +104,17 @@ def attention_output(s):
     return s.MatMul(s.Softmax(s.MatMul(q, s.Transpose(k, perm=[0, 1, 3, 2])), axis=-1), v)
 
 
+def shifted_sum(s):
+    total = s.Add(*(cases.linear(s, s.input(1, 16, 32), 32, 32) for _ in "ab"))
+    x = s.Transpose(s.Reshape(total, [1, 16, 1, 32]), perm=[0, 3, 2, 1])
+    return [total, s.Add(x, s.Conv(x, s.noise(1, 32, 1, 1)))]
+
+
 TRAPS = {
     "lstm-without-bias": of_case("write-out-bias"),
+    "lstm-without-cell-state": of_case("write-out-states"),
+    "softmax-after-where": of_case("isolate-layer softmax"),
+    "shifted-sum-as-output": lambda: sketch(shifted_sum),
     "infinite-constant": lambda: between(lambda s, x: s.Max(-np.inf, x), 1, 16, 8, 8),
     "conv-split-off-its-channels": of_case("shield-result"),
     "transposed-softmax": of_case("swap-attention-product"),

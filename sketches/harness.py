@@ -46,6 +46,14 @@ def assert_close(got, want, tolerance=1e-4):
         assert error <= tolerance * np.abs(other.astype(float)).max(initial=0)
 
 
+def through(parts, feeds):
+    known = dict(feeds)
+    for part in filter(None, parts):
+        results = evaluate(part, {value.name: known[value.name] for value in part.graph.input})
+        known.update(zip((value.name for value in part.graph.output), results, strict=True))
+    return known
+
+
 def assert_sound(report):
     """No rule failed, and none had to be undone."""
     assert not report.undone, report.undone[0]
@@ -57,20 +65,23 @@ def assert_sound(report):
 def legalized(model, platform="rv1103b", rule=None, expected=None, **options):
     """The rule fires, the result fits and is equal, and a second run changes nothing."""
     result = run(model, platform, **options)
-    assert not result.report.errors
+    assert not result.report.errors, result.report.errors[0]
     assert_sound(result.report)
-    assert rule is None or rule in fired(result.report)
+    assert rule is None or rule in fired(result.report), fired(result.report)
     onnx.checker.check_model(result.model, full_check=True)
-    feeds = feeds_for(result.model, seed=77)
-    assert_close(
-        evaluate(result.model, feeds), expected(feeds) if expected else evaluate(model, feeds)
-    )
+    if result.head:
+        feeds = feeds_for(model, seed=77)
+        known = through([result.head, result.model, result.tail], feeds)
+        got = [known[value.name] for value in model.graph.output]
+    else:
+        got = evaluate(result.model, feeds := feeds_for(result.model, seed=77))
+    assert_close(got, expected(feeds) if expected else evaluate(model, feeds))
     repeated = {
         key: options[key]
         for key in ("precision", "optimize", "ignore", "enforce", "toolkit")
         if key in options
     }
     again = run(result.model, platform, **repeated)
-    assert not again.report.rewrites
+    assert not again.report.rewrites, fired(again.report)
     assert again.model.SerializeToString() == result.model.SerializeToString()
     return result

@@ -84,6 +84,17 @@ SPECIMENS["Gelu tanh"] = lambda s, x: s.Mul(
     s.Add(s.Tanh(s.Mul(s.Add(x, s.Mul(s.Pow(x, 3.0), 0.044715)), (2 / np.pi) ** 0.5)), 1.0),
 )
 SPECIMENS["RMSNorm"] = lambda s, x: s.Div(x, s.Sqrt(s.Add(s.ReduceMean(s.Mul(x, x), [3]), 1e-5)))
+SPECIMENS["L2Norm"] = lambda s, x: s.Div(x, s.ReduceL2(x, [1]))
+SPECIMENS["L2Norm floored"] = lambda s, x: s.Div(x, s.Clip(s.ReduceL2(x, [3]), 1e-12))
+SPECIMENS["L2Norm offset"] = lambda s, x: s.Div(x, s.Add(s.ReduceL2(x, [1]), 1e-6))
+for op in ("Add", "Sub"):
+    add(f"{op} int64", 3, given=lambda s, x: s.input(1, 4, dtype="int64"))
+SPECIMENS["GatherElements variable"] = lambda s, x: s.GatherElements(
+    x, s.input(*SHAPE, dtype="int64"), axis=1
+)
+SPECIMENS["ScatterND variable"] = lambda s, x: s.ScatterND(
+    s.Reshape(x, [16, 240]), s.input(1, 1, dtype="int64"), s.input(1, 240)
+)
 add("Elu alpha", alpha=0.5)
 add("Clip", 0.0, 6.0)
 add("Clip signed", -1.0, 0.5)

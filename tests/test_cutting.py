@@ -5,20 +5,12 @@ import pytest
 
 from rknn_legalize import UsageError
 from sketches.cases import CASES
-from sketches.harness import assert_close, ops, run
+from sketches.harness import assert_close, ops, run, through
 from sketches.sketch import evaluate, feeds_for, sketch
 
 
 def chain(s):
     return s.Sin(s.Relu(s.conv(s.Floor(s.input(1, 8, 6, 6)), 8, 8)))
-
-
-def through(parts, feeds):
-    known = dict(feeds)
-    for part in filter(None, parts):
-        results = evaluate(part, {value.name: known[value.name] for value in part.graph.input})
-        known.update(zip((value.name for value in part.graph.output), results, strict=True))
-    return known
 
 
 def test_cut_at_named_tensors():

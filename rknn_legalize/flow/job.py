@@ -58,6 +58,7 @@ class Job:
     types: dict[str, Tensor] = field(init=False)  # of the original's tensors
     inputs: dict[str, Input] = field(init=False)
     reference: Source = field(init=False)
+    whole: Source = field(init=False)  # before any option cut it or fixed its inputs
     _unused: Imported | None = None
 
     @classmethod
@@ -67,6 +68,7 @@ class Job:
         job = cls(read(model), options, runtime)
         with job.guarded():
             tidy(job.source, job.notes)
+            job.whole = job.source.copy()
             job.symbolic = interface.apply_options(job.source, options, runtime.evaluate, job.notes)
             if (opset := opset_of(job.source.model)) != OPSET:
                 job.notes.append(f"Opset {opset} was converted to {OPSET}.")

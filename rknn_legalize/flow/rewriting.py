@@ -53,9 +53,10 @@ def rewrite(job: Job, target: Target, plan: Plan) -> Attempt:
     imported = job.imported()
     driver = Driver(RULES, target, job.runtime.evaluate, job.options.optimize, plan)
     report = start(job, graph := imported.graph, driver)
-    _split_or_warn(job, graph, driver, report)
+    joined = _split_or_warn(job, graph, driver, report)
     driver.run(graph)
     parts = _cut_for_host(job, graph, driver)
+    report.warnings += [joined[name] for name in parts.main.output_names if name in joined]
     name_everything(parts.main)
     report.findings = diagnose(parts.main, target, driver.declined)
     host.suggest(report.findings, parts.main, target)
@@ -91,7 +92,8 @@ def _peaks_of_original(job: Job, names: list[str]) -> dict[str, float]:
     return peaks
 
 
-def _split_or_warn(job: Job, graph: Graph, driver: Driver, report: Report) -> None:
+def _split_or_warn(job: Job, graph: Graph, driver: Driver, report: Report) -> dict[str, str]:
+    """The warning for each output that needs one, should the chip compute it."""
     joined = outputs.joined_outputs(graph)
     peaks = _peaks_of_original(job, [part.name for each in joined for part in each.parts])
     unlike = [(each, span) for each in joined if (span := outputs.unlike_range(each, peaks))]
@@ -101,7 +103,8 @@ def _split_or_warn(job: Job, graph: Graph, driver: Driver, report: Report) -> No
         driver.redeclare(graph, declared)
         report.notes += [] if chosen else ["No output joins parts of very different range."]
     elif report.precision == "int8":
-        report.warnings += [outputs.joined_warning(each, *span) for each, span in unlike]
+        return {each.name: outputs.joined_warning(each, *span) for each, span in unlike}
+    return {}
 
 
 def _cut_for_host(job: Job, graph: Graph, driver: Driver) -> host.Parts:
@@ -109,21 +112,15 @@ def _cut_for_host(job: Job, graph: Graph, driver: Driver) -> host.Parts:
     if not (head or tail) or not (chosen := host.plan(graph, driver.target, head, tail)):
         return host.Parts(None, graph, None)
     name_everything(graph)
-    parts = host.cut(graph, *chosen, driver.evaluate)
+    parts = host.cut(graph, chosen.head, chosen.tail, driver.evaluate)
     driver.run(parts.main)  # its inputs are new, and so is its first layer
     return parts
 
 
 def _exported(job: Job, parts: host.Parts, report: Report) -> Result:
-    sources = []
-    for role, part, wanted in (
-        ("head", parts.head, job.options.host_head),
-        ("tail", parts.tail, job.options.host_tail),
-    ):
-        sources.append(export(part, job.source) if part else None)
+    for role, part in (("head", parts.head), ("tail", parts.tail)):
         if part:
             inputs = [tensor.name for tensor in part.inputs]
             report.host_parts.append(HostPart(role, inputs, part.output_names, len(part.nodes())))
-        elif wanted:
-            report.notes.append(f"No {role} was cut off for the host, so none is written.")
+    sources = [part and export(part, job.source) for part in (parts.head, parts.tail)]
     return Result(report, export(parts.main, job.source), *sources)

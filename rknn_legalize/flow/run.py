@@ -2,6 +2,7 @@
 
 from rknn_legalize.flow.checking import predict
 from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.remainders import add_remainders
 from rknn_legalize.flow.verifying import verified
 from rknn_legalize.formats.result import Result
 from rknn_legalize.records import Report
@@ -25,4 +26,5 @@ def legalize(job: Job, target: Target) -> Result:
         confirm(
             result.report, job.source, result, target, job.options, job.runtime, list(job.samples)
         )
+    add_remainders(job, result)
     return result

@@ -17,6 +17,7 @@ from rknn_legalize.verify.inputs import HARD, ORDINARY, drawn
 from rknn_legalize.verify.pair import Pair
 from rknn_legalize.verify.verifier import GIVEN, Trial, Verdict, verify
 
+Round = tuple[Fault, list[Decision]]  # and what was undone for it
 MAX_UNDOINGS = 12
 STRIKES = 3  # a rule that is at fault this often is undone everywhere
 QUIET = 0.5  # a Sigmoid whose results stay below this is tried on more inputs
@@ -65,19 +66,32 @@ def verified(job: Job, target: Target, plan: Plan) -> Attempt:
 def _undo_faults(
     job: Job, target: Target, attempt: Attempt, undone: list[Undone]
 ) -> tuple[Attempt, Verdict]:
-    fitted, faults, strikes = attempt.report.fits, list[Fault](), Counter[str]()
+    first, rounds, strikes = attempt, list[Round](), Counter[str]()
+
+    def replayed(kept: list[Round], record: list[Undone]) -> Plan:
+        plan = first.plan
+        for fault, culprits in kept:
+            plan = _without(plan, culprits, fault.message, record)
+        return plan
+
     while fault := (verdict := judge(job, target, attempt)).fault:
-        faults.append(fault)
         culprits = _culprits(fault, attempt.decisions)
-        if not culprits or len(faults) > MAX_UNDOINGS:
-            raise VerificationError(faults[0].message)
+        if not culprits or len(rounds) >= MAX_UNDOINGS:
+            raise VerificationError((rounds[0][0] if rounds else fault).message)
         strikes.update({each.taken.rule for each in culprits})
         culprits += [each for each in attempt.decisions if strikes[each.taken.rule] >= STRIKES]
-        attempt = rewrite(job, target, _without(attempt.plan, culprits, fault.message, undone))
-    gross = [fault for fault in faults if fault.gross]
-    if gross and fitted and not attempt.report.fits:
+        rounds.append((fault, culprits))
+        attempt = rewrite(job, target, replayed(rounds, []))
+    for suspected in rounds[:-1]:  # the fault may have lain further back
+        fewer = [each for each in rounds if each is not suspected]
+        retried = rewrite(job, target, replayed(fewer, []))
+        if not (again := judge(job, target, retried)).fault:
+            rounds, attempt, verdict = fewer, retried, again
+    gross = [fault for fault, _ in rounds if fault.gross]
+    if gross and first.report.fits and not attempt.report.fits:
         raise VerificationError(gross[0].message)
-    attempt.report.notes += [f"A rewrite was undone, since {each.message}." for each in faults]
+    replayed(rounds, undone)
+    attempt.report.notes += [f"A rewrite was undone, since {each.message}." for each, _ in rounds]
     return attempt, verdict
 
 

@@ -28,7 +28,7 @@ _KEEP_TIES = (MOVES | _PRODUCTS | _AVERAGES | _SELECTIONS).union(
 )
 _NORMS = frozenset(
     """LayerNormalization InstanceNormalization BatchNormalization RMSNorm LpNormalization LRN
-    MeanVarianceNormalization LSTM GRU RNN""".split()
+    L2Norm MeanVarianceNormalization LSTM GRU RNN""".split()
 )
 _ALWAYS_FINITE = (ACTIVATIONS | _NORMS | _PRODUCTS | _AVERAGES).union(
     """Mish Selu Celu Softsign Shrink Sign Floor Ceil Round ReduceSum CumSum ReduceL1 ReduceL2
@@ -111,6 +111,8 @@ def _computed(node: Node, result: Tensor) -> Values:
     closed = MOVES | _SELECTIONS | {"Add", "Sub", "Mul", "Neg", "Abs", "Max", "Min", "Cast", "Relu"}
     whole = node.kind in closed and all(each.whole for each in operands)
     finite = defined and all(each.finite for each in operands)
+    if node.kind == "Where" and (test := node.x.made_by("IsNaN")) and test.x is node.inputs[2]:
+        finite = operands[0].finite and math.isfinite(low + high)
     absorbs = node.kind in _RANGES or node.kind in _PRODUCTS or node.kind in _NORMS
     # Log(0) is a common source of minus infinity; a division by 0 is seldom meant.
     source = node.kind == "Log" and not defined
@@ -134,6 +136,8 @@ def _interval(node: Node, operands: list[Values]) -> tuple[float, float, bool]:
             or kind in ("ReduceMean", "Cast", "GlobalAveragePool")
         ):
             return min(lows), max(highs), True
+        case "L2Norm":
+            return -1, 1, node.attrs["floor"] + node.attrs["offset"] > 0
         case "Pad":
             fill = operands[2] if node.input(2) else Values(0, 0)
             return min(a.low, fill.low), max(a.high, fill.high), True
@@ -223,6 +227,13 @@ def _uses(tensor: Tensor, through: frozenset[str]) -> Iterator[tuple[Node, Tenso
             fresh = [each for each in reader.outputs if carried and each not in seen]
             seen.update(fresh)
             pending += fresh
+
+
+def is_magnified(tensor: Tensor) -> bool:
+    """Whether a Log, a root or a division makes much of its smallest values."""
+    uses = _uses(tensor, MOVES)
+    divided = (node for node, read in uses if node.kind != "Div" or read is node.inputs[1])
+    return any(node.kind in ("Log", "Reciprocal", "Div", "Sqrt", "Pow") for node in divided)
 
 
 def table_size(tensor: Tensor) -> int:

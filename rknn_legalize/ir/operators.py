@@ -15,7 +15,7 @@ from rknn_legalize.ir.window import WINDOW_OPS, window_of
 
 MICROSOFT = "com.microsoft"  # onnxruntime's own operators
 # One node in the graph, and the formula that the toolkit recognises in a file.
-FORMULAS = ("Gelu", "Swish", "MishFormula", "RMSNorm")
+FORMULAS = ("Gelu", "Swish", "MishFormula", "RMSNorm", "L2Norm")
 ACTIVATIONS = frozenset(
     "Relu Clip LeakyRelu PRelu Sigmoid Tanh Softplus HardSigmoid HardSwish Elu".split()
 ) | {"Gelu", "Swish", "MishFormula"}

@@ -12,3 +12,8 @@ def is_constant(tensor: Tensor) -> bool:
     if node := tensor.made_by("DequantizeLinear", "QuantizeLinear"):
         return all(each.absent or is_constant(each) for each in node.inputs)
     return tensor.data is not None
+
+
+def takes_quantized_data(node: Node) -> bool:
+    """Whether anything that it reads, besides its weights, is quantized."""
+    return any(t.made_by("DequantizeLinear") and not is_constant(t) for t in node.inputs)

@@ -11,6 +11,7 @@ from rknn_legalize.records import Finding
 from rknn_legalize.targets import Target, spelling
 from rknn_legalize.targets.interface import interface_violations
 from rknn_legalize.targets.limits import LIMITS
+from rknn_legalize.targets.quantized import quantization_violations
 from rknn_legalize.targets.violation import Violation, at_most
 
 
@@ -26,6 +27,9 @@ def diagnose(
 ) -> list[Finding]:
     at_the_ends = (finding(*each) for each in interface_violations(graph, target))
     findings = [each for each in at_the_ends if target.enforces(each.id)]
+    for violation, node in quantization_violations(graph, target):
+        if target.enforces(violation.id):  # whatever else is wrong follows from this
+            return [*findings, finding(violation, node.op, node.name or node.origin, node.origin)]
     for node in graph.nodes():
         for violation in dict.fromkeys(violations(node, target)):
             findings.append(finding(violation, node.op, node.name or node.origin, node.origin))

@@ -33,6 +33,8 @@ def size_violations(node: Node, target: Target) -> Iterator[Violation]:
             yield from at_most(target, "tensor.pool_width", "width", node.x.shape[-1])
         case kind if kind in LAYERS and node.y.rank in (3, 4) and node.y.dtype.kind == "f":
             yield from _layer_violations(node, target)
+        case kind if kind in ELEMENTWISE and node.y.rank == 2 and node.y.dtype.kind == "f":
+            yield from at_most(target, "tensor.channels", "the number of channels", node.y.shape[1])
 
 
 def _between_layers(node: Node) -> bool:
@@ -56,7 +58,10 @@ def _softmax_violations(node: Node, target: Target) -> Iterator[Violation]:
     classes, batch = x.shape[axis], x.shape[0] if x.rank > 2 and axis else 1
     if classes == 1:
         yield Violation("softmax.single", "it is over a single value")
-    yield from at_most(target, "softmax.classes", "its length", classes)
+    limit = "softmax.vector" if x.rank == 2 and x.size == classes else "softmax.classes"
+    yield from at_most(target, limit, "its length", classes)
+    if x.rank == 4 and axis == 1:
+        yield from at_most(target, "softmax.width", "width", x.shape[3])
     yield from at_most(target, "softmax.positions", "its count", x.size // max(classes * batch, 1))
 
 
@@ -72,6 +77,8 @@ def _product_violations(node: Node, target: Target) -> Iterator[Violation]:
 def _layer_violations(node: Node, target: Target) -> Iterator[Violation]:
     shapes = [node.y.shape] + [node.x.shape] * (node.x.rank == node.y.rank)
     batch, channels, *_, width = map(max, zip(*shapes, strict=True))
+    if node.kind in POOLS:
+        yield from at_most(target, "pool.width", "width", width)
     if node.kind in ("Pad", *POOLS):
         yield from at_most(target, "tensor.pool_width", "width", width)
     elif node.kind in COPIES or math.prod(node.y.shape[2:-1]) == 1:

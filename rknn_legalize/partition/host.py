@@ -2,15 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.folding import Evaluate
 from rknn_legalize.ir.graph import Graph, Node, Tensor, ancestors
 from rknn_legalize.ir.quantized import is_constant
+from rknn_legalize.ir.window import CONVOLUTIONS
 from rknn_legalize.legality.cost import layer_cycles
 from rknn_legalize.legality.nodes import violations
 from rknn_legalize.records import Finding
 from rknn_legalize.targets import Target
+
+_OF_THE_FILE = ("model.quantized", "op.foreign")  # another file is the cure for these
+MAX_CUTS = 64  # that are tried between a head and a tail
+MOVING_IS_WORTH = 0.25  # a guess: the host gains far less from an NPU's copies than from its sums
 
 
 @dataclass
@@ -46,22 +52,33 @@ def _grown(nodes: Iterable[Node], chosen: set[Node], forward: bool) -> set[Node]
     return result
 
 
-def plan(
-    graph: Graph, target: Target, head: bool, tail: bool
-) -> tuple[set[Node], set[Node]] | None:
-    """The nodes of the head and of the tail that leave most to the NPU, if any leave anything."""
+class Cut(NamedTuple):
+    head: set[Node]
+    tail: set[Node]
+    share: float  # of the work, which stays on the chip
+
+
+def _work(node: Node, target: Target) -> float:
+    layer = node.kind in (*CONVOLUTIONS, "MatMul", "Gemm")
+    return 1 + layer_cycles(node, target) * (1 if layer else MOVING_IS_WORTH)
+
+
+def plan(graph: Graph, target: Target, head: bool, tail: bool) -> Cut | None:
+    """The head and the tail that leave most work to the NPU, if any leave it anything."""
     nodes = [node for node in graph.nodes() if not is_constant(node.y)]
     blocked = [node for node in nodes if _blocked(node, target)]
-    work = {node: layer_cycles(node, target) + 1 for node in nodes}
-    total, best, most = sum(work.values()), None, 0.0
-    splits = range(len(blocked) + 1) if head and tail else [len(blocked) if head else 0]
-    for count in list(splits)[:: 1 + len(splits) // 64] + list(splits)[-1:]:
+    work = {node: _work(node, target) for node in nodes}
+    total, cuts = sum(work.values()), []
+    if head and tail:  # how many of the blocked nodes go to the head
+        counts = [*range(0, len(blocked), 1 + len(blocked) // MAX_CUTS), len(blocked)]
+    else:
+        counts = [len(blocked) if head else 0]
+    for count in counts if blocked else ():
         first = _grown(nodes, set(blocked[:count]), forward=False)
         last = _grown(nodes, set(blocked[count:]) - first, forward=True)
-        left = total - sum(work[node] for node in first | last)
-        if blocked and not first & last and len(first | last) < len(nodes) and left > most:
-            best, most = (first, last), left
-    return best
+        if not first & last and len(first | last) < len(nodes):
+            cuts.append(Cut(first, last, 1 - sum(work[node] for node in first | last) / total))
+    return max(cuts, key=lambda each: each.share, default=None)
 
 
 def cut(graph: Graph, head: set[Node], tail: set[Node], evaluate: Evaluate) -> Parts:
@@ -111,19 +128,20 @@ def _copied(inputs: list[Tensor], outputs: dict[str, Tensor], evaluate: Evaluate
 
 
 def suggest(findings: list[Finding], graph: Graph, target: Target) -> None:
-    """Adds the host option that would leave most on the chip to the advice of what is stuck."""
+    """Adds the host option that would leave most work on the chip to the advice of what is stuck."""
     stuck = [each for each in findings if each.severity == "error" and not each.repairable]
-    if not stuck:
+    stuck = [
+        each for each in stuck if each.op not in ("input", "output") and each.id not in _OF_THE_FILE
+    ]
+    if not stuck or not (best := plan(graph, target, head=True, tail=True)):
         return
-    total, best, most = len(graph.nodes()), "", 0
-    for head, tail in ((False, True), (True, False), (True, True)):
-        if (chosen := plan(graph, target, head, tail)) and (
-            left := total - sum(map(len, chosen))
-        ) > most:
-            best, most = (
-                " ".join(["--host-head HEAD.onnx"] * head + ["--host-tail TAIL.onnx"] * tail),
-                left,
-            )
+    flags = ["--host-head HEAD.onnx"] * bool(best.head) + ["--host-tail TAIL.onnx"] * bool(
+        best.tail
+    )
+    total = len(graph.nodes())
+    left = total - len(best.head) - len(best.tail)
     for each in stuck:
-        if best and each.op not in ("input", "output"):
-            each.advice += f"; {best} would leave {most} of {total} operators on the chip"
+        each.advice += (
+            f"; {' '.join(flags)} would leave {left} of {total} operators on the chip, "
+            f"with {best.share:.0%} of the work"
+        )

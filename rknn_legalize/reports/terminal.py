@@ -93,6 +93,7 @@ class Terminal:
         groups = wording.by_cause(findings)
         blocking = sum(group[0].severity == "error" for group in groups)
         shown, rest = self.shortened(groups, max(blocking, 2))
+        advice: dict[str, None] = {}
         for group in shown:
             first, error = group[0], group[0].severity == "error"
             listed, more = self.shortened(group, _NAMES if error else 1)
@@ -107,9 +108,11 @@ class Terminal:
             if first.repairable:
                 self.line("  a run without --check repairs this")
             elif first.severity != "cpu":
-                self.line(f"  try: {first.advice}")
+                advice[first.advice] = None
         if rest:
             self.line(f"{rest} of other kinds, on the CPU or not checked (-v lists all)", "dim")
+        for each in advice:
+            self.line(f"try: {each}")
 
     def details(self, report: Report) -> None:
         for line in wording.interface_lines(report):

@@ -171,16 +171,16 @@ _CLASSIFIERS: dict[str, Callable[[Node], str]] = {
     ),
     **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool"), _window),
     "GatherElements": lambda node: "by a tensor" if node.data(1) is None else "",
+    "ScatterND": lambda node: "by a tensor" if node.data(1) is None else "",
 }
 
 
 def form_of(node: Node) -> str:
     if node.kind in _DIFFERENT_ON_INTEGERS and node.y.dtype.kind != "f":
-        return (
-            f"{node.op} of integers"
-            if node.op in ("Add", "Sub", "Div")
-            else "other arithmetic on integers"
-        )
+        if node.op in ("Add", "Sub") and node.y.dtype == "int64":
+            return f"{node.op} of int64"
+        measured_alone = node.op in ("Add", "Sub", "Div")
+        return f"{node.op} of integers" if measured_alone else "other arithmetic on integers"
     detail = _CLASSIFIERS[node.kind](node) if node.kind in _CLASSIFIERS else ""
     return f"{node.kind} {detail}".strip()
 

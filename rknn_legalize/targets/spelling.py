@@ -32,6 +32,11 @@ def spell_formula(node: Node, x: str, op: Write) -> None:
     elif node.op == "RMSNorm":
         mean = op("ReduceMean", op("Pow", x, 2), np.array([-1]))
         op("Div", x, op("Sqrt", op("Add", mean, node.attrs["epsilon"])))
+    elif node.op == "L2Norm":
+        length = op("ReduceL2", x, np.array([node.attrs["axis"]]))
+        if floor := node.attrs["floor"]:  # without the Expand it is not fused
+            length = op("Expand", op("Clip", length, floor), np.array(node.x.shape))
+        op("Div", x, op("Add", length, offset) if (offset := node.attrs["offset"]) else length)
     elif node.attrs["approximate"] == "none":
         op("Mul", op("Mul", x, op("Add", op("Erf", op("Div", x, math.sqrt(2))), 1)), 0.5)
     else:

@@ -60,6 +60,31 @@ def _lacks_a_bias(lstm: Node) -> object:
 
 
 @avoid(
+    "lstm-without-cell-state",
+    "LSTM",
+    "the toolkit needs both first states or neither",
+    "model.spelling",
+)
+def _lacks_a_state(lstm: Node) -> object:
+    return any(map(lstm.input, (4, 5, 6))) and not all(map(lstm.input, (5, 6)))
+
+
+@avoid("softmax-after-where", "Softmax", "the toolkit fuses it with the Where, on the CPU")
+def _follows_a_where(softmax: Node) -> object:
+    return softmax.x.made_by("Where") and softmax.x.dtype == FLOAT
+
+
+@avoid("shifted-sum-as-output", "Conv", "the toolkit fails to merge it with the sum that it reads")
+def _is_added_to_a_sum_of_layers(conv: Node) -> object:
+    added = any(reader.kind == "Add" and conv.x in reader.inputs for reader in conv.y.readers)
+    x = conv.x
+    while move := x.made_by("Transpose", *RESHAPES):
+        x = move.x
+    is_output = any(reader.kind == "Output" for reader in x.readers)
+    return added and x is not conv.x and x.made_by("Add") and is_output
+
+
+@avoid(
     "infinite-constant", "Max Min Mul", "it has a constant that is not finite", "quantizer.constant"
 )
 def _has_an_infinity(node: Node) -> object:

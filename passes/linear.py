@@ -1,0 +1,120 @@
+"""Linear layers and other products: Gemm, MatMul and Einsum."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.passes.blocks.patterns import with_constant
+from rknn_legalize.rewrite.rules import rule
+from rknn_legalize.targets import Target
+
+
+class Linear(NamedTuple):
+    x: Tensor
+    weight: np.ndarray
+    bias: np.ndarray
+
+
+def _linear(y: Tensor) -> Linear | None:
+    """The layer x W + c that computes y for one reader."""
+    if (add := y.only_from("Add")) and (pair := with_constant(add)):
+        inner = _linear(pair[0])
+        return inner and inner._replace(bias=inner.bias + pair[1].array)
+    layer = y.only_from("MatMul", "Gemm")
+    if not layer or any(t.data is None for t in layer.inputs[1:]) or layer.inputs[1].rank != 2:
+        return None
+    attrs, weight = layer.attrs, layer.inputs[1].array
+    bias = np.zeros(()) if layer.data(2) is None else attrs["beta"] * layer.inputs[2].array
+    weight = attrs.get("alpha", 1) * (weight.T if attrs.get("transB") else weight)
+    return None if attrs.get("transA") else Linear(layer.x, weight, bias)
+
+
+@rule("Add", stage="collapse")
+def merge_linear_layers(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """x A + x B = x (A + B), which the toolkit fails to do by itself"""
+    if node.y.dtype.kind != "f" or not (one := _linear(node.x)):
+        return None
+    if not (other := _linear(node.inputs[1])) or not _alike(one.x, other.x):
+        return None
+    if not node.x.shape == node.inputs[1].shape == node.y.shape:
+        return None
+    bias = Tensor.constant(np.asarray(one.bias + other.bias, node.y.dtype))
+    return b.Add(b.MatMul(one.x, one.weight + other.weight), bias)
+
+
+def _alike(one: Tensor, other: Tensor) -> bool:
+    """The same tensor, or two Reshapes of it, which the toolkit makes one."""
+    first, second = (each.made_by("Reshape", "Flatten", "Squeeze") for each in (one, other))
+    return one is other or bool(
+        first and second and first.x is second.x and one.shape == other.shape
+    )
+
+
+class Term(NamedTuple):
+    tensor: Tensor
+    labels: str
+
+
+def _terms(node: Node) -> tuple[list[Term], str]:
+    """The operands and the result's labels, with digits for the axes of an ellipsis."""
+    given, arrow, wanted = "".join(node.attrs["equation"].split()).partition("->")
+    terms = []
+    for tensor, labels in zip(node.inputs, given.split(","), strict=True):
+        hidden = tensor.rank - len(labels.replace("...", ""))
+        terms.append(Term(tensor, labels.replace("...", "".join(map(str, range(hidden)))[::-1])))
+    every = "".join(term.labels for term in terms)
+    broadcast = "".join(sorted(set(filter(str.isdigit, every)), reverse=True))
+    if not arrow:
+        wanted = "..." + "".join(sorted(c for c in every if c.isalpha() and every.count(c) == 1))
+    return terms, wanted.replace("...", broadcast)
+
+
+def _summed(b: Builder, term: Term, needed: str) -> Term:
+    """Without the axes of size 1, and summed over those that nothing else has."""
+    x, labels = term
+    kept = [axis for axis in range(x.rank) if labels[axis] in needed and x.shape[axis] > 1]
+    if summed := [axis for axis in range(x.rank) if axis not in kept and x.shape[axis] > 1]:
+        x = b.ReduceSum(x, summed)
+    return Term(b.reshape(x, *(x.shape[axis] for axis in kept)), "".join(labels[a] for a in kept))
+
+
+def _product(b: Builder, one: Term, other: Term, needed: str) -> Term:
+    if one.tensor.data is not None:  # weights belong on the right
+        one, other = other, one
+    other = _summed(b, other, other.labels)
+    one = _summed(b, one, needed + other.labels)
+    other = _summed(b, other, needed + one.labels)
+    sizes = {
+        c: n for term in (one, other) for c, n in zip(term.labels, term.tensor.shape, strict=True)
+    }
+    shared = [c for c in one.labels if c in other.labels]
+    batch, depth = [c for c in shared if c in needed], [c for c in shared if c not in needed]
+    rows, columns = ([c for c in term.labels if c not in shared] for term in (one, other))
+
+    def arranged(term: Term, *groups: list[str]) -> Tensor:
+        moved = b.transpose(term.tensor, *(term.labels.index(c) for group in groups for c in group))
+        return b.reshape(moved, 1, *(math.prod(sizes[c] for c in group) for group in groups))
+
+    left, right = arranged(one, batch, rows, depth), arranged(other, batch, depth, columns)
+    if right.data is not None and not batch:
+        left, right = b.reshape(left, *left.shape[1:]), b.reshape(right, *right.shape[2:])
+    y, labels = b.MatMul(left, right) if depth else b.Mul(left, right), batch + rows + columns
+    return Term(b.reshape(y, *(sizes[c] for c in labels)), "".join(labels))
+
+
+@rule("Einsum", stage="collapse")
+def einsum_as_matmul(node: Node, target: Target, b: Builder) -> Tensor:
+    """Einsum(a, b) = a' b', each operand transposed into [batch, own axes, summed axes]"""
+    terms, wanted = _terms(node)
+    require(all(len(set(t.labels)) == len(t.labels) for t in terms), "it takes a diagonal")
+    result = terms.pop(0)
+    while terms:
+        other = terms.pop(0)
+        result = _product(b, result, other, wanted + "".join(term.labels for term in terms))
+    y, labels = _summed(b, result, wanted)
+    return b.reshape(
+        b.transpose(y, *(labels.index(c) for c in wanted if c in labels)), *node.y.shape
+    )
