@@ -169,3 +169,17 @@ def split_matmul(node: Node, target: Target, b: Builder) -> Tensor:
         ]
     y = b.Mul(b.concat(parts, -1), attrs.get("alpha", 1.0))
     return b.Add(y, b.Mul(node.inputs[2], attrs["beta"])) if node.input(2) else y
+
+
+@rule("Conv", repairs="matmul.columns tensor.channels")
+def split_filters(node: Node, target: Target, b: Builder) -> Tensor:
+    """conv(x, [A; B]) = Concat(conv(x, A), conv(x, B))"""
+    group, filters = node.attrs["group"], node.y.shape[1]
+    most = min(map(target.usual_bound, ("matmul.columns", "tensor.channels")))
+    require(group == 1 or group == filters == node.x.shape[1], "it is neither dense nor depthwise")
+    parts = []
+    for start, stop in even_parts(filters, most):
+        x = node.x if group == 1 else b.slice(node.x, 1, start, stop)
+        weights = [b.slice(each, 0, start, stop) for each in node.inputs[1:]]
+        parts += b.copy(node, x, *weights, group=min(group, stop - start))
+    return b.concat(parts, 1)

@@ -5,7 +5,7 @@ import numpy as np
 from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import even_parts
-from rknn_legalize.passes.blocks.maps import barrier, over_channels, pointwise
+from rknn_legalize.passes.blocks.maps import apply_matrix, barrier, over_channels
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, forms
 
@@ -35,16 +35,14 @@ def softmax_over_channels(node: Node, target: Target, b: Builder) -> Tensor:
 @rule("Softmax", repairs="softmax.classes softmax.vector")
 def softmax_by_definition(node: Node, target: Target, b: Builder) -> Tensor:
     """Softmax(x) = e / sum e, with e = Exp(x - max x)"""
-
-    def normalize(x: Tensor) -> Tensor:
-        cuts = even_parts(x.shape[1], target.usual_bound("tensor.channels"))
-        parts = [b.slice(x, 1, *cut) for cut in cuts]
-        peak = b.reduce("Max", [b.ReduceMax(part, [1]) for part in parts])
-        powers = [b.Exp(b.Sub(part, peak)) for part in parts]
-        total = b.reduce("Add", [pointwise(b, e, np.ones((1, e.shape[1]))) for e in powers])
-        return b.concat([b.Div(each, total) for each in powers], 1)
-
-    return over_channels(b, node.x, node.attrs["axis"], normalize)
+    x, axis = node.x, node.attrs["axis"] % node.x.rank
+    cuts = even_parts(x.shape[axis], target.usual_bound("tensor.channels"))
+    parts = [b.slice(x, axis, *cut) for cut in cuts]
+    peaks = [over_channels(b, part, axis, lambda image: b.ReduceMax(image, [1])) for part in parts]
+    peak = b.reduce("Max", peaks)
+    powers = [b.Exp(b.Sub(part, peak)) for part in parts]
+    total = b.reduce("Add", [apply_matrix(b, e, axis, np.ones((1, e.shape[axis]))) for e in powers])
+    return b.concat([b.Div(each, total) for each in powers], axis)
 
 
 @rule("Softmax", repairs="softmax.single")

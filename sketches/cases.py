@@ -632,3 +632,4 @@ case(
     "fold-stored-weights",
     lambda s, x: s.Conv(x, s.DequantizeLinear(np.eye(16, dtype=np.int8)[..., None, None], 0.3)),
 )
+case("split-filters", lambda s, x: s.conv(x, 16, 9000), shape=(1, 16, 2, 2))

@@ -122,5 +122,5 @@ def _exported(job: Job, parts: host.Parts, report: Report) -> Result:
         if part:
             inputs = [tensor.name for tensor in part.inputs]
             report.host_parts.append(HostPart(role, inputs, part.output_names, len(part.nodes())))
-    sources = [part and export(part, job.source) for part in (parts.head, parts.tail)]
+    sources = [export(part, job.source) if part else None for part in (parts.head, parts.tail)]
     return Result(report, export(parts.main, job.source), *sources)

@@ -88,7 +88,9 @@ def _layer_violations(node: Node, target: Target) -> Iterator[Violation]:
         yield from at_most(target, "tensor.width", "width", width)
     if node.kind in ("Pad", *POOLS) and node.y.rank == 4:
         yield from at_most(target, "tensor.height", "height", max(shape[2] for shape in shapes))
-    if node.kind in ELEMENTWISE or node.kind in POOLS:
+    if node.kind == "Conv" and node.attrs["group"] == 1:
+        yield from at_most(target, "matmul.columns", "the number of filters", node.y.shape[1])
+    elif node.kind in ELEMENTWISE or node.kind in (*POOLS, "Conv"):
         yield from at_most(target, "tensor.channels", "the number of channels", channels)
     if node.kind in ELEMENTWISE:
         yield from at_most(target, "tensor.batch", "batch", batch)

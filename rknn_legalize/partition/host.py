@@ -128,7 +128,7 @@ def _copied(inputs: list[Tensor], outputs: dict[str, Tensor], evaluate: Evaluate
 
 
 def suggest(findings: list[Finding], graph: Graph, target: Target) -> None:
-    """Adds the host option that would leave most work on the chip to the advice of what is stuck."""
+    """Adds the host options that leave most work on the chip to the advice of what is stuck."""
     stuck = [each for each in findings if each.severity == "error" and not each.repairable]
     stuck = [
         each for each in stuck if each.op not in ("input", "output") and each.id not in _OF_THE_FILE
