@@ -9,12 +9,13 @@ import numpy as np
 from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import ceil_div
+from rknn_legalize.ir.quantized import is_quantized
 from rknn_legalize.ir.window import Axis, window_of
 from rknn_legalize.passes.blocks.layer import Layer
 from rknn_legalize.passes.blocks.maps import MAX_PIECES, SHUFFLES, affordable, channels_to_space
 from rknn_legalize.passes.blocks.quantization import requantized, selection_like
 from rknn_legalize.rewrite.rules import rule
-from rknn_legalize.targets import Target
+from rknn_legalize.targets import Target, traps
 
 ANY = "deconv window.padding"
 
@@ -42,27 +43,39 @@ def split_groups(node: Node, target: Target, b: Builder) -> Tensor:
     return layer.finish(b, layer.by_groups(b))
 
 
-@rule("ConvTranspose", repairs=ANY, quantized=True)
-def insert_zeros(node: Node, target: Target, b: Builder) -> Tensor:
+@rule("ConvTranspose", repairs=ANY, ways=("padding", "masking"), quantized=True)
+def insert_zeros(node: Node, target: Target, b: Builder, way: str) -> Tensor | None:
     """deconv(x, w, stride s) = conv(x with s - 1 zeros between its values, flipped w)"""
     layer = Layer.of(node, b)
     x, strides = layer.x, [axis.stride if axis.size > 1 else 1 for axis in layer.axes]
+    most = target.usual_bound("deconv.stride")
+    if way == "masking":  # it needs no Reshape
+        if max(strides) == 1 or not target.falls_for(traps.UNALIGNED_RESHAPE) or is_quantized(node):
+            return None
+        x, strides = _spread_by_masking(b, x, strides), [1, 1]
     while max(strides) > 1:
-        step = [min(s & -s, 8) if s % 2 == 0 else s for s in strides]
-        if layer.window.taps == 1 or max(step) > 8:
+        step = [math.gcd(s, most) if s % 2 == 0 else s for s in strides]
+        if layer.window.taps == 1 or max(step) > most:
             x, step = _spread_by_padding(b, x, strides), strides
         else:
             ones = selection_like(b, np.ones((layer.channels, 1, 1, 1)), node.inputs[1])
             x = b.ConvTranspose(x, ones, group=layer.channels, strides=step)
-        x, strides = (
-            requantized(b, x, layer.x),
-            [s // n for s, n in zip(strides, step, strict=True)],
-        )
+        x = requantized(b, x, layer.x)
+        strides = [s // n for s, n in zip(strides, step, strict=True)]
     axes = tuple(
         Axis(size, axis.kernel, 1, axis.dilation, axis.span - 1 - axis.before).giving(axis.out)
         for size, axis in zip(x.shape[2:], layer.axes, strict=True)
     )
     return layer.but(x=x, weight=_as_conv_weight(layer)[:, :, ::-1, ::-1], axes=axes).finish(b)
+
+
+def _spread_by_masking(b: Builder, x: Tensor, strides: list[int]) -> Tensor:
+    repeating = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    x = b.Resize(x, None, np.array([1, 1, *strides], "f"), **repeating)
+    affordable(*x.shape)
+    mask = np.zeros((1, *x.shape[1:]))
+    mask[..., :: strides[0], :: strides[1]] = 1
+    return b.Mul(x, mask)
 
 
 def _spread_by_padding(b: Builder, x: Tensor, strides: list[int]) -> Tensor:
@@ -132,10 +145,10 @@ def deconv_by_axes(node: Node, target: Target, b: Builder) -> Tensor | None:
     layer = Layer.of(node, b)
     position = int(layer.axes[1].stride >= layer.axes[0].stride)
     axis = layer.axes[position]
-    if layer.window.dilated or axis.stride <= 8:
+    if layer.window.dilated or axis.stride <= target.usual_bound("deconv.stride"):
         return None
     n = next(each for each in range(2, axis.stride + 1) if axis.stride % each == 0)
-    require(n <= 16, "there would be too many layers")
+    require(4 * n <= MAX_PIECES, "there would be too many layers")
     pads = [(0, 0)] * 4
     pads[2 + position] = (0, -axis.kernel % n + n * ceil_div(axis.extra, n))
     weight, parts = np.pad(layer.weight, pads), []

@@ -633,3 +633,9 @@ case(
     lambda s, x: s.Conv(x, s.DequantizeLinear(np.eye(16, dtype=np.int8)[..., None, None], 0.3)),
 )
 case("split-filters", lambda s, x: s.conv(x, 16, 9000), shape=(1, 16, 2, 2))
+case(
+    "insert-zeros masking",
+    lambda s, x: s.ConvTranspose(x, s.noise(24, 24, 3), strides=[6], dilations=[3]),
+    shape=(1, 24, 5),
+    **FULL,
+)

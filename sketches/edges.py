@@ -92,7 +92,7 @@ BOUNDS = {
     "matmul.self_products": lambda n: between(self_products, 1, 256, 1, n),
 }
 # Past these a layer moves to the CPU, which counts as a failure although the chip may have it.
-MUST_STAY_ON_NPU = {"reshape.on_npu", "slices-rejoined", "softmax-after-where"}
+MUST_STAY_ON_NPU = {"reshape.on_npu", "slices-rejoined", "softmax-after-where", "unaligned-reshape"}
 
 
 def of_case(name):
@@ -110,11 +110,16 @@ def shifted_sum(s):
     return [total, s.Add(x, s.Conv(x, s.noise(1, 32, 1, 1)))]
 
 
+def interleaved_zeros(s, x):
+    return s.conv(s.Reshape(s.Pad(x, [0] * 7 + [4]), [1, 4, 1, 100]), 4, 4, (1, 2))
+
+
 TRAPS = {
     "lstm-without-bias": of_case("write-out-bias"),
     "lstm-without-cell-state": of_case("write-out-states"),
     "softmax-after-where": of_case("isolate-layer softmax"),
     "shifted-sum-as-output": lambda: sketch(shifted_sum),
+    "unaligned-reshape": lambda: between(interleaved_zeros, 1, 4, 20, 1),
     "infinite-constant": lambda: between(lambda s, x: s.Max(-np.inf, x), 1, 16, 8, 8),
     "conv-split-off-its-channels": of_case("shield-result"),
     "transposed-softmax": of_case("swap-attention-product"),

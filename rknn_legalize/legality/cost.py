@@ -16,6 +16,7 @@ from rknn_legalize.records import Cost
 from rknn_legalize.targets import Target
 from rknn_legalize.targets.forms import placement_of
 from rknn_legalize.targets.transposes import transpose_fits
+from rknn_legalize.targets.traps import may_leave_the_npu
 
 LAYER_CYCLES = 300  # not in the compiler's table: what keeps rules from making countless layers
 CPU_CYCLES = (50_000, 60)  # a guess, for a hand-over and per element; it only ranks rewrites
@@ -115,6 +116,8 @@ def _node_cost(node: Node, target: Target) -> float:
     cost += sum(tensor.size for tensor in node.inputs if tensor.data is not None) / 2
     if node.kind == "Transpose" and not transpose_fits(node.x.shape, permutation_of(node), target):
         return TILING_COST * cost
+    if may_leave_the_npu(node, target):
+        cost += CPU_CYCLES[0] / 2  # about half of them do
     if placement_of(node, target) == "cpu":
         cost += CPU_CYCLES[0] + CPU_CYCLES[1] * max((t.size for t in _variables(node)), default=0)
     return cost

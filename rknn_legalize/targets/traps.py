@@ -8,7 +8,7 @@ import numpy as np
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
 from rknn_legalize.ir.operators import RESHAPES, pads_of, permutation_of
 from rknn_legalize.ir.window import window_of
-from rknn_legalize.targets import Target
+from rknn_legalize.targets import Target, chips
 from rknn_legalize.targets.profile import trap
 from rknn_legalize.targets.violation import Violation
 
@@ -19,6 +19,7 @@ _TRAPS: dict[str, list[Trap]] = {}  # by operator
 PADDED_ROWS = trap("padded-rows")  # sharing a Conv between cores fails on a row of pure padding
 REGROUPED_TOKENS = trap("regrouped-tokens")  # into windows or patches: it overflows
 HIGH_MAP = trap("high-map")  # thousands of rows do not finish building
+UNALIGNED_RESHAPE = trap("unaligned-reshape")  # of a map with odd channels: it may go to the CPU
 MAX_MERGED_PAD = 15  # the manual's bound on a Conv's pads; the toolkit merges no larger Pad
 
 
@@ -187,3 +188,10 @@ def has_padded_rows(conv: Node) -> bool:
     if pad and pad.attrs["mode"] == "constant" and (pads := pads_of(pad)):
         before, after = pads[2]
     return rows.span <= max(rows.before + before, rows.after + after) <= MAX_MERGED_PAD
+
+
+def may_leave_the_npu(node: Node, target: Target) -> bool:
+    """For a form that fits either way, but which another should be preferred to."""
+    if node.kind not in RESHAPES or not node.x.rank == node.y.rank == 4:
+        return False
+    return bool(node.y.shape[1] % chips.CHANNEL_BLOCK and target.falls_for(UNALIGNED_RESHAPE))
