@@ -50,10 +50,12 @@ def bound(toolkit: Toolkit, limit: str, family: str, known: int, widen: bool) ->
 
     if passes(known):
         return largest(passes, known, 2 * known + 1) if widen else known
-    while (known := known // 2) >= SMALLEST:
-        if passes(known):
-            return largest(passes, known, 2 * known + 1)
-    return 0
+    size = known
+    while (size := size // 2) >= SMALLEST:
+        if passes(size):
+            return largest(passes, size, 2 * size + 1)
+    print(f"{limit} on {family}: the probe builds at no size", flush=True)
+    return 0 if limit in edges.MAY_BE_ZERO else known
 
 
 def bounds(toolkit: Toolkit, args: argparse.Namespace) -> dict:

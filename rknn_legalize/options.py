@@ -1,11 +1,18 @@
 """Everything that a caller can choose, besides the model and the platform."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from rknn_legalize.errors import UsageError, unknown
+
+
+class LongStep(str):
+    """A step of progress that takes long enough to deserve a line in a log."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,39 @@ class Options:
     confirm_timeout: int = 300
     progress: Callable[[str], object] = lambda step: None
     toolkit: str | None = None
+    confirm_builds: int = 300
+    confirm_budget: int = 1800
+    approximate: bool = False
+    tune_int8: bool = False
+    rknn: str | Path | bool | None = None
+    calibrate_on_noise: bool = False
+    mean: Sequence[float] | float | None = None
+    std: Sequence[float] | float | None = None
+    bgr: bool = False
+    letterbox: bool = False
+    memory: str | int | None = None
+
+    @property
+    def builds(self) -> bool:
+        return self.confirm or bool(self.rknn)
+
+    @property
+    def memory_bytes(self) -> int:
+        """0 for no limit. K, M and G are powers of 1024, as in a kernel's boot arguments."""
+        if self.memory is None:
+            return 0
+        found = re.fullmatch(
+            r"([0-9]+(?:\.[0-9]+)?) *([KMG]?)(?:I?B)?", str(self.memory).strip().upper()
+        )
+        if (
+            not found
+            or (size := round(float(found[1]) * 1024 ** " KMG".index(found[2] or " "))) < 1024
+        ):
+            raise UsageError(f'the memory "{self.memory}" is not a size like 24M')
+        return size
+
+    def announce(self, step: str) -> None:
+        self.progress(LongStep(step))
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "Options":
@@ -44,3 +84,22 @@ class Options:
             raise UsageError(
                 "the tolerance must be from 0 to 1, the seed 0 or more, the timeout positive"
             )
+        if min(self.confirm_builds, self.confirm_budget) < 1 or self.memory_bytes < 0:
+            raise UsageError("--confirm-builds and --confirm-budget must be positive")
+        for flag, wanted in (("--tune-int8", self.tune_int8), ("--approximate", self.approximate)):
+            if wanted and self.data is None:
+                raise UsageError(
+                    f"{flag} needs --data: it chooses by the values that real inputs give"
+                )
+        for name in ("mean", "std"):
+            given = getattr(self, name)
+            values = (
+                [] if given is None else list(given) if isinstance(given, Iterable) else [given]
+            )
+            if not all(
+                isinstance(each, Real) and math.isfinite(each) and (each or name == "mean")
+                for each in values
+            ):
+                raise UsageError(
+                    f"--{name} takes finite numbers, one for each channel; --std none of 0"
+                )

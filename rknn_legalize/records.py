@@ -108,6 +108,7 @@ class SplitOutput:
     output: str
     parts: list[str]
     axis: int
+    contents: list[str] = field(default_factory=list)  # of each part, such as "scores"
 
 
 @dataclass
@@ -126,6 +127,7 @@ class Accuracy:
     output: str
     cosine: float
     channel_errors: list[float]
+    top1: float = 1.0  # how often the largest entry of the last axis is the same one
 
 
 @dataclass
@@ -140,6 +142,36 @@ class Compiled:
     weight_bytes: int
     memory_bytes: int
     file_bytes: int
+
+
+@dataclass
+class Repair:
+    """One failure of the compiler, and the search for a cure. `cure` is empty if none was found."""
+
+    nodes: list[str]  # the smallest region that fails
+    failure: str
+    tried: list[str] = field(default_factory=list)
+    cure: str = ""
+
+
+@dataclass
+class Port:
+    """An input or an output, as a program on the board meets it."""
+
+    role: str
+    index: int
+    name: str
+    shape: list[int]
+    layout: str
+    dtype: str
+    row_alignment: int | None = None  # in pixels
+    pixels: bool = False  # whether it takes uint8 pixels, with the mean and deviation built in
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 2**20:.1f} MB" if size >= 2**20 else f"{size / 2**10:.0f} kB"
 
 
 @dataclass
@@ -163,6 +195,9 @@ class Report:
     accuracy: list[Accuracy] = field(default_factory=list)
     toolkit: str = ""
     undone: list[Undone] = field(default_factory=list)
+    repairs: list[Repair] = field(default_factory=list)
+    builds: int = 0  # that the cache did not have
+    ports: list[Port] = field(default_factory=list)
 
     @property
     def errors(self) -> list[Finding]:

@@ -91,6 +91,7 @@ BOUNDS = {
     "reshape.on_npu": regrouped,
     "matmul.self_products": lambda n: between(self_products, 1, 256, 1, n),
 }
+MAY_BE_ZERO = {"matmul.self_products"}  # it only says where a form may be used
 # Past these a layer moves to the CPU, which counts as a failure although the chip may have it.
 MUST_STAY_ON_NPU = {"reshape.on_npu", "slices-rejoined", "softmax-after-where", "unaligned-reshape"}
 

@@ -7,6 +7,11 @@ import pytest
 from rknn_legalize.toolkit.runner import Toolkit
 
 
+@pytest.fixture(autouse=True, scope="session")
+def build_cache(tmp_path_factory):
+    os.environ["RKNN_LEGALIZE_CACHE"] = str(tmp_path_factory.mktemp("builds"))
+
+
 @pytest.fixture(scope="session")
 def toolkit_python():
     if path := os.environ.get("RKNN_TOOLKIT_PYTHON"):

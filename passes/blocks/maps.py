@@ -45,6 +45,13 @@ def barrier(b: Builder, x: Tensor, firm: bool = False) -> Tensor:
     return b.reshape(b.Conv(image, weight, group=len(weight), pads=list(map(int, pads))), *x.shape)
 
 
+def walled(b: Builder, x: Tensor) -> Tensor:
+    """An identity MaxPool. From any Transpose the toolkit searches along every path,
+    which takes exponential time; it passes a Conv, but stops at a pool."""
+    y = b.MaxPool(b.reshape(x, *x.shape[:2], 1, -1), kernel_shape=[2, 1], pads=[1, 0, 0, 0])
+    return b.reshape(y, *x.shape)
+
+
 def over_channels(b: Builder, x: Tensor, axis: int, apply: Callable[[Tensor], Tensor]) -> Tensor:
     """Runs `apply` on a map whose channels are this axis of `x`. It may change their number."""
     require(x.dtype == FLOAT, "the tensor is not float32")

@@ -41,6 +41,13 @@ def _value(text: str) -> tuple[str, Any]:
     return name.strip(), values if values[1:] else values[0]
 
 
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(each) for each in re.split(r"\s*[,;]\s*|\s+", text.strip(" []()"))]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f'"{text}" is not like 123.7,116.3,103.5') from None
+
+
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
@@ -50,7 +57,7 @@ def parser() -> argparse.ArgumentParser:
         prog="rknn-legalize",
         usage="%(prog)s IN.onnx OUT.onnx --platform CHIP [options]\n"
         "       %(prog)s IN.onnx --platform CHIP|all --check",
-        description="Rewrites an ONNX model to fit a Rockchip NPU, proves in onnxruntime that it\n"
+        description="Rewrites an ONNX model to fit a Rockchip NPU, checks in onnxruntime that it\n"
         "computes the same, and only then writes it.",
         epilog=EXIT_STATUSES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -75,6 +82,7 @@ def parser() -> argparse.ArgumentParser:
     add("--check", "say whether the model fits as it is, and write nothing")
     add("--best-effort", "write the verified model even if parts still do not fit")
     add("--optimize", "also rewrite layers that fit but are estimated to be slow")
+    add("--memory", "weights and working memory must fit in this", "24M")
     add("--ignore", "switch a limit or a rule off", "ID", **several)
     add("--enforce", "switch a limit on", "ID", **several)
 
@@ -84,11 +92,10 @@ def parser() -> argparse.ArgumentParser:
     add("--inputs", "start the model at these tensors", "NAME,..", **several)
     add("--outputs", "end the model at these tensors", "NAME,..", **several)
     add("--split-outputs", "split outputs that join very different ranges, as YOLO's does")
-    add("--host-head", "cut off a start that does not fit, for the host", "HEAD.onnx", type=Path)
-    add("--host-tail", "cut off an end that does not fit, for the host", "TAIL.onnx", type=Path)
+    add("--host-head", "cut off a start that does not fit, for the host", "HEAD.onnx|.c", type=Path)
+    add("--host-tail", "cut off an end that does not fit, for the host", "TAIL.onnx|.c", type=Path)
 
     group = result.add_argument_group("verification")
-    add("--data", "inputs to verify on: an .npz file, or a folder of them", "PATH", type=Path)
     add("--seed", "seed of the random inputs", "N", type=int, default=0)
     add(
         "--tolerance",
@@ -97,8 +104,36 @@ def parser() -> argparse.ArgumentParser:
         type=float,
         default=1e-4,
     )
-    add("--confirm", "build the result with rknn-toolkit2, and believe it")
-    add("--toolkit-python", "the Python that has rknn-toolkit2; default this one", "PATH")
+
+    group = result.add_argument_group("data and int8")
+    add(
+        "--data",
+        "pictures, .npy or .npz files, or a dataset.txt: a file or a folder",
+        "PATH",
+        type=Path,
+    )
+    add("--mean", "what is subtracted from pixels of 0 to 255", "A,B,C", type=_numbers)
+    add("--std", "what they are then divided by", "A,B,C", type=_numbers)
+    add("--bgr", "the model takes blue first")
+    add("--letterbox", "pad pictures to the input's shape, and do not stretch them")
+    add("--tune-int8", "make exact rewrites that lower the int8 error on --data")
+    add("--approximate", "allow inexact rewrites, fitted to --data")
+
+    group = result.add_argument_group("the vendor compiler")
+    add("--confirm", "build the result with rknn-toolkit2, and repair what it rejects")
+    add("--rknn", "confirm, and keep the file that the toolkit built", "FILE", type=Path)
+    add("--calibrate-on-noise", "let --rknn do without --data, for a trial")
+    add("--failing-region", "if no repair is found, write the part that fails", "FILE", type=Path)
+    add(
+        "--toolkit-python",
+        "the Python that has it; default $RKNN_TOOLKIT_PYTHON, or this one",
+        "PATH",
+    )
+    add("--install-toolkit", "set it up in an environment of its own, and print that Python")
+    add(
+        "--confirm-builds", "builds that a search may take; default 300", "N", type=int, default=300
+    )
+    add("--confirm-budget", "seconds that it may take; default 1800", "S", type=int, default=1800)
     add("--confirm-timeout", "seconds for one build; default 300", "S", type=int, default=300)
 
     group = result.add_argument_group("reporting")

@@ -4,19 +4,23 @@ import argparse
 import gc
 import json
 import os
+import shlex
 import signal
+import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rknn_legalize.cli.arguments import parser
-from rknn_legalize.errors import LegalizeError, UsageError
+from rknn_legalize.errors import LegalizeError, ToolkitError, UsageError
 from rknn_legalize.options import Options
 from rknn_legalize.reports.listings import limits_listing, rules_listing
 from rknn_legalize.reports.terminal import Terminal
 from rknn_legalize.targets import PLATFORMS, precisions_of
 from rknn_legalize.targets.chips import EXAMPLE, precision_named
+from rknn_legalize.targets.profile import TOOLKITS, toolkit_named
+from rknn_legalize.toolkit.install import install
 from rknn_legalize.verify.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -57,6 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _dispatch(args: argparse.Namespace) -> int:
     everywhere = (args.platform or "").strip().lower() == "all"
+    if args.install_toolkit:
+        return _install(toolkit_named(args.toolkit or TOOLKITS[0]))
     if args.list_limits:
         print(limits_listing(None if everywhere else args.platform, args.toolkit))
     if args.list_rules:
@@ -73,7 +79,10 @@ def _dispatch(args: argparse.Namespace) -> int:
     with Runtime() as runtime, Terminal(sys.stderr, -args.quiet).progress() as progress:
         from rknn_legalize.flow import run as steps
         from rknn_legalize.flow.job import Job, target_for
+        from rknn_legalize.formats.c_source import require_generator
 
+        if any(path and path.suffix.lower() == ".c" for path in (args.host_head, args.host_tail)):
+            require_generator()
         options = _options(args, progress)
         targets = [
             target_for(c, options) for c in (chips if everywhere and chips else [args.platform])
@@ -83,16 +92,27 @@ def _dispatch(args: argparse.Namespace) -> int:
             reports = [steps.check(job, target) for target in targets]
         else:
             reports = [(result := steps.legalize(job, targets[0])).report]
-        read = job.source.files
+        read, data = job.source.files, job.data_files
         del job
     gc.collect()  # frees the original weights before the result is serialized
     writes = result is not None and (result.report.fits or args.best_effort)
-    _write(args, reports, result if writes else None, everywhere, read)
+    _write(args, reports, result, writes, everywhere, read, data)
     if everywhere:
         terminal.platforms(reports)
     else:
-        terminal.summary(reports[0], args.input, args.output if writes else None)
+        written = [args.output, *[args.rknn] * bool(result.rknn)] if result and writes else []
+        terminal.summary(reports[0], args.input, written)
     return 0 if all(report.fits for report in reports) else 1
+
+
+def _install(version: str) -> int:
+    try:
+        print(install(version))
+    except subprocess.CalledProcessError:
+        raise ToolkitError(
+            f"cannot install rknn-toolkit2 {version}; it needs Linux and Python 3.10 to 3.12"
+        ) from None
+    return 0
 
 
 def _validate(args: argparse.Namespace, everywhere: bool) -> None:
@@ -107,7 +127,29 @@ def _validate(args: argparse.Namespace, everywhere: bool) -> None:
     for path in (path for path in args.report if path != STDOUT):
         if path.suffix.lower() not in ((".json",) if everywhere else (".json", ".html", ".htm")):
             raise UsageError(f"the report {path} must end in .json or, for one platform, .html")
-    models = [] if args.check else [args.output, args.host_head, args.host_tail]
+    if not args.check and args.output.suffix.lower() == ".rknn":
+        right = [
+            args.input,
+            args.output.with_suffix(".legal.onnx"),
+            "-p",
+            args.platform,
+            "--data",
+            args.data or "PICTURES",
+            "--rknn",
+            args.output,
+        ]
+        raise UsageError(
+            f"OUT is an ONNX file. For an .rknn file: rknn-legalize {shlex.join(map(str, right))}"
+        )
+    if args.check and args.rknn:
+        raise UsageError("--check writes nothing: for --rknn, give OUT.onnx in its place")
+    if args.failing_region and not (args.confirm or args.rknn):
+        raise UsageError("--failing-region needs --confirm")
+    models = (
+        []
+        if args.check
+        else [args.output, args.host_head, args.host_tail, args.rknn, args.failing_region]
+    )
     paths = [path for path in (*models, *args.report) if path and path != STDOUT]
     for path in paths:
         if not path.resolve().parent.is_dir():
@@ -116,7 +158,7 @@ def _validate(args: argparse.Namespace, everywhere: bool) -> None:
             raise UsageError(f"cannot write {path}: it is not a regular file")
     others = [path.resolve() for path in paths if path is not args.output]
     if len({path.resolve() for path in paths}) < len(paths) or args.input.resolve() in others:
-        raise UsageError("OUT, the host's parts and the reports need paths of their own")
+        raise UsageError("OUT, the other outputs and the reports need paths of their own")
 
 
 def _options(args: argparse.Namespace, progress: Callable[[str], object]) -> Options:
@@ -135,8 +177,10 @@ def _write(
     args: argparse.Namespace,
     reports: list["Report"],
     result: "Result | None",
+    writes: bool,
     many: bool,
     read: Sequence[Path],
+    data: Sequence[Path],
 ) -> None:
     from rknn_legalize.formats.save import transaction
 
@@ -146,10 +190,12 @@ def _write(
         )
 
     with transaction() as files:
-        files.spare([args.data] if args.data else [])
-        if result:
+        files.spare(data)
+        if result and writes:
             result.write(files, args.output, args.host_head, args.host_tail)
         files.spare(read)
+        if result and result.region and args.failing_region:
+            files.model(result.region, args.failing_region)
         for path in args.report:
             if path.suffix.lower() == ".json":
                 files.open(path).write(f"{as_json()}\n".encode())

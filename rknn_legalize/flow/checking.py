@@ -1,5 +1,6 @@
 """--check: what does not fit as it is, and what a real run would repair."""
 
+from rknn_legalize.flow import memory
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.rewriting import describe, start
 from rknn_legalize.legality.diagnosis import as_written, diagnose, mark_repairable
@@ -21,4 +22,9 @@ def predict(job: Job, target: Target) -> Report:
     host.suggest(found, graph, target)
     report.findings = as_written(job.source, target, job.symbolic, imported) + found
     report.fits = not report.errors
+    cost = report.cost_before
+    assert cost
+    memory.report_on(
+        report, graph, target, job.options.memory_bytes, cost.weight_bytes, cost.memory_bytes
+    )
     return report

@@ -12,7 +12,7 @@ from rknn_legalize.errors import LegalizeError, ModelError, UsageError, Verifica
 from rknn_legalize.formats import interface
 from rknn_legalize.formats.files import Source, read
 from rknn_legalize.formats.importer import Imported, import_graph
-from rknn_legalize.formats.samples import Sample, given_samples
+from rknn_legalize.formats.samples import Sample, Samples, given_samples
 from rknn_legalize.formats.save import write_scratch
 from rknn_legalize.formats.tidy import opset_of, tidy
 from rknn_legalize.ir.builder import Declined
@@ -29,7 +29,7 @@ from rknn_legalize.verify.runtime import Runtime, RuntimeFailure
 
 def _release(options: Options) -> str | None:
     """The toolkit's version: that of the one which will build, or else the one asked for."""
-    if not options.confirm:
+    if not options.builds:
         return options.toolkit
     found = version_in(python := find_python(options.toolkit_python))
     if options.toolkit and toolkit_named(options.toolkit) != found:
@@ -90,7 +90,12 @@ class Job:
         if options.data is None:
             return [drawn(self.inputs, kind, options.seed) for kind in ORDINARY]
         inputs = {name: self.types[name] for name in self.inputs}
-        return given_samples(options.data, inputs, list(options.fixed_inputs))
+        return given_samples(options, inputs)
+
+    @property
+    def data_files(self) -> tuple[Path, ...]:
+        samples = vars(self).get("samples")
+        return samples.files if isinstance(samples, Samples) else ()
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:

@@ -18,6 +18,7 @@ from rknn_legalize.rewrite.decisions import Decision, Plan
 from rknn_legalize.rewrite.driver import Driver
 from rknn_legalize.targets import Target
 from rknn_legalize.targets.forms import placement_of
+from rknn_legalize.toolkit.runner import Build
 from rknn_legalize.verify.probes import produced, with_probes
 from rknn_legalize.verify.runtime import RuntimeFailure
 from rknn_legalize.verify.slots import Slot
@@ -30,8 +31,13 @@ class Attempt:
     plan: Plan
     result: Result
     graph: Graph  # of the part for the chip
-    decisions: list[Decision]
+    driver: Driver
     converted: list[str]  # the tensors that loading restated
+    build: Build | None = None  # once confirmed
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return self.driver.decisions
 
     @property
     def report(self) -> Report:
@@ -56,6 +62,7 @@ def rewrite(job: Job, target: Target, plan: Plan) -> Attempt:
     joined = _split_or_warn(job, graph, driver, report)
     driver.run(graph)
     parts = _cut_for_host(job, graph, driver)
+    driver.apply_remedies(parts.main)
     report.warnings += [joined[name] for name in parts.main.output_names if name in joined]
     name_everything(parts.main)
     report.findings = diagnose(parts.main, target, driver.declined)
@@ -64,9 +71,7 @@ def rewrite(job: Job, target: Target, plan: Plan) -> Attempt:
     report.warnings += driver.trips + float16.constant_warnings(parts.main, target)
     report.cost_after = estimate(parts.main, target)
     describe(report, parts.main, target)
-    return Attempt(
-        plan, _exported(job, parts, report), parts.main, driver.decisions, imported.converted
-    )
+    return Attempt(plan, _exported(job, parts, report), parts.main, driver, imported.converted)
 
 
 def describe(report: Report, graph: Graph, target: Target) -> None:
@@ -122,5 +127,5 @@ def _exported(job: Job, parts: host.Parts, report: Report) -> Result:
         if part:
             inputs = [tensor.name for tensor in part.inputs]
             report.host_parts.append(HostPart(role, inputs, part.output_names, len(part.nodes())))
-    sources = [export(part, job.source) if part else None for part in (parts.head, parts.tail)]
-    return Result(report, export(parts.main, job.source), *sources)
+    head, tail = (export(part, job.source) if part else None for part in (parts.head, parts.tail))
+    return Result(report, export(parts.main, job.source), head, tail)

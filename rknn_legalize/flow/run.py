@@ -1,6 +1,10 @@
-"""load -> rewrite -> verify -> confirm"""
+"""rewrite -> fit the memory -> verify -> confirm -> describe"""
 
+from pathlib import Path
+
+from rknn_legalize.flow import board, memory
 from rknn_legalize.flow.checking import predict
+from rknn_legalize.flow.confirming import confirm_as_written, confirmed
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.remainders import add_remainders
 from rknn_legalize.flow.verifying import verified
@@ -8,23 +12,27 @@ from rknn_legalize.formats.result import Result
 from rknn_legalize.records import Report
 from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.targets import Target
-from rknn_legalize.toolkit.confirm import confirm
 
 
 def check(job: Job, target: Target) -> Report:
     with job.guarded():
         report = predict(job, target)
-    if job.options.confirm:
-        confirm(report, job.source, None, target, job.options, job.runtime, list(job.samples))
+        if job.options.builds:
+            confirm_as_written(job, target, report)
     return report
 
 
 def legalize(job: Job, target: Target) -> Result:
+    board.require_calibration(job, target)
     with job.guarded():
-        result = verified(job, target, Plan()).result
-    if job.options.confirm:
-        confirm(
-            result.report, job.source, result, target, job.options, job.runtime, list(job.samples)
-        )
-    add_remainders(job, result)
-    return result
+        attempt = verified(job, target, memory.planned(job, target, Plan()))
+        if job.options.builds:
+            attempt = confirmed(job, target, attempt)
+        else:
+            memory.judge(job, target, attempt, None)
+        board.describe(job, target, attempt)
+        add_remainders(job, attempt.result)
+    attempt.result.rknn_path = (
+        job.options.rknn if isinstance(job.options.rknn, str | Path) else None
+    )
+    return attempt.result

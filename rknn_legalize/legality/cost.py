@@ -142,16 +142,26 @@ def _weight_bytes(node: Node, engine: Engine) -> int:
     return sum(tensor.size for tensor in real) * engine.element_bytes
 
 
-def _peak_memory(graph: Graph, nodes: list[Node], target: Target) -> int:
-    engine = _engine(target)
+class Peak(NamedTuple):
+    size: int
+    node: Node | None  # while it runs
+    tensors: dict[Tensor, int]  # that are alive then, with their bytes
+
+
+def peak_memory(graph: Graph, target: Target) -> Peak:
+    engine, nodes = _engine(target), graph.nodes()
     unread = {tensor: len(tensor.readers) for node in nodes for tensor in _variables(node)}
-    live = peak = sum(engine.stored(tensor.shape) for tensor in graph.inputs)
+    live = {tensor: engine.stored(tensor.shape) for tensor in graph.inputs}
+    peak = Peak(size := sum(live.values()), None, dict(live))
     for node in nodes:
-        live += sum(engine.stored(tensor.shape) for tensor in node.outputs if tensor in unread)
-        peak = peak if fused_into(node, target) else max(peak, live)
+        for tensor in (tensor for tensor in node.outputs if tensor in unread):
+            live[tensor] = engine.stored(tensor.shape)
+            size += live[tensor]
+        if size > peak.size and not fused_into(node, target):
+            peak = Peak(size, node, dict(live))
         for tensor in (tensor for tensor in node.inputs if tensor in unread):
             unread[tensor] -= 1
-            live -= 0 if unread[tensor] else engine.stored(tensor.shape)
+            size -= 0 if unread[tensor] else live.pop(tensor, 0)
     return peak
 
 
@@ -163,5 +173,5 @@ def estimate(graph: Graph, target: Target) -> Cost:
     weights = sum(_weight_bytes(node, engine) for node in layers)
     traffic = weights + sum(_traffic(node, engine) for node in layers)
     emmc, sd = (round(load_time_ms(weights, len(nodes), kind), 1) for kind in STORAGE_BYTES_PER_MS)
-    memory = _peak_memory(graph, nodes, target)
+    memory = peak_memory(graph, target).size
     return Cost(len(nodes), cycles.total(), traffic, weights, memory, emmc, sd, dict(cycles))

@@ -47,17 +47,27 @@ def _leaves(concat: Node, axis: int) -> list[Tensor]:
     return parts
 
 
-def _peak(part: Tensor, peaks: Mapping[str, float]) -> float:
-    """On random inputs a score stays near 0, although it can reach 1."""
-    tensor = part
+def _unmoved(tensor: Tensor) -> Tensor:
     while node := tensor.made_by(*RESHAPES, "Transpose"):
         tensor = node.x
-    return 1.0 if tensor.made_by(*_UNIT_RANGE) else peaks.get(part.name, 0.0)
+    return tensor
+
+
+def _peak(part: Tensor, peaks: Mapping[str, float]) -> float:
+    """On random inputs a score stays near 0, although it can reach 1."""
+    return 1.0 if _unmoved(part).made_by(*_UNIT_RANGE) else peaks.get(part.name, 0.0)
 
 
 def unlike_range(joined: Joined, peaks: Mapping[str, float]) -> tuple[float, float] | None:
     sizes = [peak for part in joined.parts if (peak := _peak(part, peaks))]
     return (min(sizes), max(sizes)) if sizes and max(sizes) > UNLIKE * min(sizes) else None
+
+
+def _content(part: Tensor, axis: int) -> str:
+    """A guess, from what made it and from how many values it has."""
+    if _unmoved(part).made_by("Sigmoid", "Softmax", "HardSigmoid"):
+        return "scores"
+    return {4: "boxes", 2: "coordinates"}.get(part.shape[axis], "values")
 
 
 def split_outputs(
@@ -70,9 +80,10 @@ def split_outputs(
     for joined in chosen:
         b = Builder(evaluate, joined.name)
         parts = [b.transpose(part, *joined.perm) for part in joined.parts]
+        contents = [_content(part, joined.axis) for part in joined.parts]
         labels = [names.fresh(f"{joined.name}_{index}") for index in range(len(parts))]
         outputs[joined.name] = list(zip(labels, parts, strict=True))
-        splits.append(SplitOutput(joined.name, labels, joined.perm.index(joined.axis)))
+        splits.append(SplitOutput(joined.name, labels, joined.perm.index(joined.axis), contents))
     return dict(pair for each in outputs.values() for pair in each), splits
 
 

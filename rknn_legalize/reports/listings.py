@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from rknn_legalize.targets import FAMILIES, UNBOUNDED, Target
-from rknn_legalize.targets.limits import LIMITS, MANUAL, Limit
+from rknn_legalize.targets.limits import LIMITS, MANUAL, MEASURED, Limit
 
 
 def bound_text(limit: Limit, targets: Sequence[Target]) -> str:
@@ -19,9 +19,8 @@ def bound_text(limit: Limit, targets: Sequence[Target]) -> str:
 
 
 def source_text(limit: Limit) -> str:
-    return ("manual" if limit.source == MANUAL else "measured") + (
-        "" if limit.default else ", off by default"
-    )
+    source = {MANUAL: "manual", MEASURED: "measured"}.get(limit.source, limit.source)
+    return source if limit.default else f"{source}, off by default"
 
 
 def _entry(name: str, text: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
+from rknn_legalize.options import LongStep
 from rknn_legalize.records import Finding, Report
 from rknn_legalize.reports import wording
 from rknn_legalize.reports.wording import printable
@@ -44,7 +45,7 @@ class Terminal:
             yield lambda step: status.update(Text(printable(step)))
 
     def log_step(self, step: str) -> None:
-        if self.verbosity > 0 or (self.verbosity == 0 and step.startswith("Building")):
+        if self.verbosity > 0 or (self.verbosity == 0 and isinstance(step, LongStep)):
             self.line(step)
 
     def table(self, rows: Sequence[Sequence[str]], align: str) -> None:
@@ -57,12 +58,11 @@ class Terminal:
         shown = items if self.verbosity > 0 else items[:most]
         return shown, f"and {len(items) - len(shown)} more" if len(shown) < len(items) else ""
 
-    def summary(self, report: Report, source: Path, written: Path | None) -> None:
+    def summary(self, report: Report, source: Path, written: Sequence[Path]) -> None:
         chatty = self.verbosity >= 0
         if chatty or not report.fits:
-            outcome = (
-                f"; wrote {written}" if written else "; nothing written" * bool(report.verification)
-            )
+            outcome = "; nothing written" * bool(report.verification)
+            outcome = f"; wrote {' and '.join(map(str, written))}" if written else outcome
             self.line(
                 f"{source.name}: {wording.verdict(report)}{outcome}",
                 "good" if report.fits else "bad",
@@ -71,9 +71,12 @@ class Terminal:
             self.line(f"Warning: {warning}", "warning")
         if chatty and report.rewrites:
             self.rewrites(report)
+        for line in wording.repair_lines(report) if chatty or not report.fits else ():
+            self.line(line)
         self.findings(report.findings if chatty else report.errors)
         if chatty:
-            self.details(report)
+            self.details(report, self.verbosity > 0 or len(written) > 1)
+            self.line(wording.standing(report))
 
     def rewrites(self, report: Report) -> None:
         self.line(f"Changed ({wording.counted(len(report.rewrites), 'rewrite')}):", "heading")
@@ -114,7 +117,7 @@ class Terminal:
         for each in advice:
             self.line(f"try: {each}")
 
-    def details(self, report: Report) -> None:
+    def details(self, report: Report, for_board: bool) -> None:
         for line in wording.interface_lines(report):
             self.line(line)
         if report.fused:
@@ -130,12 +133,15 @@ class Terminal:
             worst = max(each.channel_errors)
             self.line(
                 f'Simulated, {each.model} "{each.output}": cosine {each.cosine:.5f}, worst channel '
-                f"{each.channel_errors.index(worst)} off by {worst:.1%} of its range"
+                f"{each.channel_errors.index(worst)} off by {worst:.1%} of its range, "
+                f"top-1 agreement {each.top1:.0%}"
             )
         self.table(
             [("", "before", "after") if checked else ("", "as it is"), *wording.cost_rows(report)],
             "<>>",
         )
+        if for_board and report.ports:
+            self.table(wording.port_rows(report), "<<<<<<<")
         for note in [*report.notes, *(checked.notes if checked else ()), wording.BOARD]:
             self.line(note, "dim")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from rknn_legalize.records import Finding, Report, Rewrite
+from rknn_legalize.records import Finding, Report, Rewrite, SplitOutput, megabytes
 
 BOARD = "Figures are estimates; nothing was measured on a board."
 
@@ -15,10 +15,6 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def size_text(size: float) -> str:
-    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
-
-
 def nodes_with(report: Report, severity: str) -> int:
     return len({each.node for each in report.findings if each.severity == severity})
 
@@ -27,6 +23,8 @@ def verdict(report: Report) -> str:
     chip = f"{report.platform} ({report.precision})"
     if not report.fits:
         stuck = {each.node for each in report.errors if not each.repairable}
+        if stuck == {""}:
+            return f"Does not fit {chip}"
         if report.verification:
             return f"Does not fit {chip}: {counted(len(stuck), 'node')} left"
         outlook = (
@@ -65,8 +63,8 @@ def cost_rows(report: Report) -> list[tuple[str, ...]]:
     rows = [
         ("operators", *(f"{cost.operators:,}" for cost in costs)),
         ("estimated cycles", *(f"{cost.cycles:,}" for cost in costs)),
-        ("weights", *(size_text(cost.weight_bytes) for cost in costs)),
-        ("working memory", *(size_text(cost.memory_bytes) for cost in costs)),
+        ("weights", *(megabytes(cost.weight_bytes) for cost in costs)),
+        ("working memory", *(megabytes(cost.memory_bytes) for cost in costs)),
         ("load from eMMC / SD", *(f"{c.load_ms_emmc:.0f} / {c.load_ms_sd:.0f} ms" for c in costs)),
     ]
     if report.compiled:
@@ -77,7 +75,7 @@ def cost_rows(report: Report) -> list[tuple[str, ...]]:
             ("memory", "memory_bytes"),
             (".rknn file", "file_bytes"),
         ):
-            shown = "{:,}".format if field == "cycles" else size_text
+            shown = "{:,}".format if field == "cycles" else megabytes
             cells = [
                 shown(getattr(build, field)) if build.outcome == "built" else build.outcome
                 for build in builds
@@ -87,13 +85,65 @@ def cost_rows(report: Report) -> list[tuple[str, ...]]:
     return rows
 
 
+def _parts(split: SplitOutput) -> str:
+    return ", ".join(
+        f"{name} ({what})" for name, what in zip(split.parts, split.contents, strict=True)
+    )
+
+
 def interface_lines(report: Report) -> list[str]:
     """How to put the written parts together again."""
     lines = [
-        f'"{split.output}" is now {", ".join(split.parts)}: concatenate them on axis {split.axis}'
+        f'"{split.output}" is now {_parts(split)}: concatenate them on axis {split.axis}'
         for split in report.split_outputs
     ]
     for part in report.host_parts:
         ends = f"{', '.join(part.inputs)} -> {', '.join(part.outputs)}"
         lines.append(f"Host {part.role}, {counted(part.operators, 'operator')}: {ends}")
     return lines
+
+
+def standing(report: Report) -> str:
+    """Whether the verdict is a prediction or the compiler's, and for which release."""
+    subject, toolkit = "The fit" if report.fits else "This", f"rknn-toolkit2 {report.toolkit}"
+    if report.compiled:
+        return f"{subject} was confirmed by a build with {toolkit}."
+    return f"{subject} is predicted for {toolkit}; --confirm builds the model to be sure."
+
+
+def repair_lines(report: Report) -> list[str]:
+    lines = []
+    for repair in report.repairs:
+        where = (
+            f'{counted(len(repair.nodes), "node")} ending at "{repair.nodes[-1]}"'
+            if repair.nodes
+            else "the model"
+        )
+        tried = ", ".join(repair.tried[:3]) + ", ..." * (len(repair.tried) > 3)
+        if repair.cure:
+            lines.append(f"Repaired {where} with {repair.cure}")
+        else:
+            lines.append(
+                f"No repair for {where} among {counted(len(repair.tried), 'form')}: {tried}"
+            )
+    return lines
+
+
+def port_rows(report: Report) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [
+        ("", "name", "shape", "layout", "type", "rows align to", "scale, zero point")
+    ]
+    for port in report.ports:
+        levels = "" if port.scale is None else f"{port.scale:.6g}, {port.zero_point}"
+        rows.append(
+            (
+                f"{port.role} {port.index}",
+                printable(port.name),
+                "x".join(map(str, port.shape)),
+                port.layout,
+                "uint8 pixels" if port.pixels else port.dtype,
+                str(port.row_alignment or ""),
+                "built in" if port.pixels else levels,
+            )
+        )
+    return rows

@@ -21,6 +21,7 @@ class Remedy(NamedTuple):
     node: str
     rule: str
     way: int = 0
+    reason: str = ""
 
 
 @dataclass(frozen=True)

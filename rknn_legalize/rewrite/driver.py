@@ -1,9 +1,11 @@
 """Applies rules. It alone changes the graph, and only once a replacement has proved better."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from rknn_legalize.formats.export import name_everything
 from rknn_legalize.ir.builder import Builder, Declined
 from rknn_legalize.ir.facts import mark_tested
 from rknn_legalize.ir.folding import Evaluate, runs_with_its_types
@@ -13,7 +15,7 @@ from rknn_legalize.ir.quantized import is_quantized
 from rknn_legalize.legality.cost import replacement_cost
 from rknn_legalize.legality.nodes import violations
 from rknn_legalize.records import Rewrite
-from rknn_legalize.rewrite.decisions import Choice, Decision, Plan
+from rknn_legalize.rewrite.decisions import Choice, Decision, Plan, Remedy
 from rknn_legalize.rewrite.rules import Rule, RuleSet
 from rknn_legalize.rewrite.snapshots import picture, surroundings, wiring
 from rknn_legalize.targets import Target
@@ -56,6 +58,7 @@ class Driver:
     ) -> None:
         self.target, self.evaluate, self.plan = target, evaluate, plan or Plan()
         self.optimize = optimize and self.plan.extras
+        self.all_rules = rules
         self.rules: dict[str, list[Rule]] = defaultdict(list)
         for rule in rules.values():
             wanted = target.enforces(rule.id) and (self.plan.extras or not rule.optional)
@@ -78,6 +81,43 @@ class Driver:
             if not self.repair(node for node in graph.nodes() if node.kind != "Transpose"):
                 if not self.repair(node for node in graph.nodes() if node.kind == "Transpose"):
                     return
+
+    def apply_remedies(self, graph: Graph) -> None:
+        """Each finds its node by name. One whose node another decision has removed does nothing."""
+        for remedy in self.plan.remedies:
+            name_everything(graph)
+            node = next((each for each in graph.nodes() if each.name == remedy.node), None)
+            if node and (draft := self.forced(node, self.all_rules[remedy.rule], remedy.way)):
+                self.commit(node, draft, remedy.reason, needed=True)
+                self.run(graph)
+
+    def forced(self, node: Node, rule: Rule, way: int) -> Draft | None:
+        self.effort = 0
+        with contextlib.suppress(Declined):
+            return self.fitting(node, rule, way, 0) if node.static else None
+        return None
+
+    def remedies_for(self, node: Node) -> list[tuple[float, Remedy]]:
+        """Every rewrite of the node that fits, with the cost that it adds. Nothing is changed."""
+        found = []
+        for rule in self.all_rules.values():
+            suits = node.kind in (rule.ops or [node.kind]) and rule.stage in (
+                "remedy",
+                "repair",
+                "optimize",
+            )
+            for way in range(len(rule.ways)) if suits and self.target.enforces(rule.id) else ():
+                trips = list(self.trips)
+                if draft := self.forced(node, rule, way):
+                    found.append(
+                        (
+                            draft.cost - replacement_cost([node], self.target),
+                            Remedy(node.name, rule.id, way),
+                        )
+                    )
+                    draft.discard()
+                self.trips = trips  # a repair may assume the limit that it is for
+        return found
 
     def redeclare(self, graph: Graph, outputs: Mapping[str, Tensor]) -> None:
         previous = graph.sink
@@ -160,22 +200,25 @@ class Driver:
         return draft.cost < CLEAR_GAIN * replacement_cost([node], self.target)
 
     def drafts(self, node: Node, rules: list[Rule], depth: int, reasons: list[str]) -> list[Draft]:
-        fitting = []
+        fitting: list[Draft] = []
         for rule in rules:
             for way in range(len(rule.ways)):
                 try:
-                    if depth >= MAX_DEPTH or self.effort > MAX_EFFORT:
-                        raise Declined("the search for a replacement grew too large")
-                    if not (draft := self.draft(node, rule, way)):
-                        continue
-                    self.legalize(draft, depth + 1)
-                    if draft.broken:
-                        draft.discard()
-                        raise Declined(f"in its result, {draft.broken[0].message}")
-                    fitting.append(draft)
+                    fitting += filter(None, [self.fitting(node, rule, way, depth)])
                 except Declined as reason:
                     reasons.append(f"{rule.id} declined: {reason}")
         return fitting
+
+    def fitting(self, node: Node, rule: Rule, way: int, depth: int) -> Draft | None:
+        """The rule's draft, legalized in turn."""
+        if depth >= MAX_DEPTH or self.effort > MAX_EFFORT:
+            raise Declined("the search for a replacement grew too large")
+        if draft := self.draft(node, rule, way):
+            self.legalize(draft, depth + 1)
+            if draft.broken:
+                draft.discard()
+                raise Declined(f"in its result, {draft.broken[0].message}")
+        return draft
 
     def draft(self, node: Node, rule: Rule, way: int) -> Draft | None:
         choice = Choice(node.origin, rule.id, way)
@@ -238,12 +281,17 @@ class Driver:
         draft.cost = replacement_cost(draft.nodes, self.target)
 
     def commit(
-        self, node: Node, draft: Draft, reason: str, found: Sequence[Violation] = ()
+        self,
+        node: Node,
+        draft: Draft,
+        reason: str,
+        found: Sequence[Violation] = (),
+        needed: bool = False,
     ) -> None:
         """Without a reason, as when a formula is only recognised, nothing is logged."""
         named = tuple(tensor.name for tensor in node.outputs if tensor.name)
         extra = draft.rule.optional or draft.rule.stage in ("repair", "optimize")
-        needed = bool(found) or not extra
+        needed = needed or bool(found) or not extra
         nested = tuple(dict.fromkeys(draft.nested))
         self.decisions.append(
             Decision(draft.choice, tuple(draft.alternatives), nested, named, needed)

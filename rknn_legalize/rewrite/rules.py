@@ -21,13 +21,15 @@ STAGES = {
     "streamline": "with --optimize, wherever it matches",
     "repair": "on a broken limit",
     "optimize": "with --optimize, if estimated faster",
+    "remedy": "with --confirm, where the compiler fails",
+    "memory": "with --memory, where the model needs too much",
 }
 
 
 @dataclass(frozen=True)
 class Rule:
     id: str
-    ops: tuple[str, ...]
+    ops: tuple[str, ...]  # none means any
     rewrite: Rewriter
     stage: str
     repairs: tuple[str, ...]  # ids of limits, or their part before the dot

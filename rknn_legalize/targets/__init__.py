@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass, replace
 
 from rknn_legalize.errors import UsageError, unknown
-from rknn_legalize.targets import chips
+from rknn_legalize.targets import boards, chips
 from rknn_legalize.targets.chips import FAMILIES, PLATFORMS, precisions_of
 from rknn_legalize.targets.limits import LIMITS
 from rknn_legalize.targets.profile import TOOLKITS, measured, toolkit_named
@@ -86,6 +86,10 @@ class Target:
         return [
             replace(self, toolkit=each) for each in TOOLKITS[TOOLKITS.index(self.toolkit) + 1 :]
         ]
+
+    @property
+    def memory_pool(self) -> boards.Pool | None:
+        return boards.POOLS.get(self.platform)
 
     @property
     def engine(self) -> dict[str, int]:

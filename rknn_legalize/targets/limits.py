@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from rknn_legalize.targets.chips import FAMILIES
 
 MANUAL = "RKNN2 Supported Operators and Constraints Reference V2.5.0"
+OPTION = "set by the user"
 MEASURED = "measured with rknn-toolkit2"
 
 
@@ -49,6 +50,8 @@ _RECORDS = (
     Limit("model.quantized", "A quantized file is in the QDQ form; on RV110x throughout, and on "
           "rk2118 not at all", MEASURED,
           "use the float model, which the toolkit quantizes itself, or --approximate --data"),
+    Limit("model.memory", "Weights and working memory are within --memory", OPTION,
+          "export for a smaller input, or use a smaller network"),
     Limit("conv.kernel", "Conv kernel, per axis", MANUAL, _SMALLER, 31),
     Limit("conv.stride", "Conv stride", MANUAL, _SMALLER, 7),
     Limit("conv.dilation", "Conv dilation", MANUAL, _SMALLER, 31),

@@ -10,7 +10,8 @@ _STAMP = re.compile(r"\[[\d:.]+\] ")
 _FAILURE = re.compile(r"(E\s|terminate\s|[\w.]*(?:Error|Exception|Fail)\b)")
 # The last two announce a CPU layer, which the table shows too. The misspelling is the toolkit's.
 _BENIGN = ("Traceback", "toolkit2 version", "Unkown op target", "fallback to cpu")
-_ROW = re.compile(r"(\d+) +(\S+) +\S+ +(NPU|CPU|GPU) .* \d+/\d+/(\d+) +(?:\S+% +)?(\d+) *(.*)")
+_ENDS = ("InputOperator", "OutputOperator")
+_ROW = re.compile(r"(\d+) +(\S+) +(\S+) +(NPU|CPU|GPU) .* \d+/\d+/(\d+) +(?:\S+% +)?(\d+) *(.*)")
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Layer:
     cycles: int
     traffic_kb: int
     name: str
+    dtype: str = ""
 
 
 @dataclass
@@ -28,6 +30,7 @@ class Log:
     errors: list[str] = field(default_factory=list)
     weight_bytes: int = 0
     memory_bytes: int = 0
+    end_types: dict[str, str] = field(default_factory=dict)  # of the inputs and outputs, by name
 
     @property
     def cpu_layers(self) -> list[Layer]:
@@ -44,12 +47,14 @@ def read_log(text: str) -> Log:
         if "Network Layer Information Table" in line:
             rows = []
         elif line.startswith("D RKNN: ") and (row := _ROW.fullmatch(content)):
-            number, op, device, cycles, traffic, name = row.groups()
+            number, op, dtype, device, cycles, traffic, name = row.groups()
             if int(number) != len(rows):
                 raise ToolkitError(
                     f"row {len(rows)} of the toolkit's layer table is not understood"
                 )
-            rows.append(Layer(op, device, int(cycles), int(traffic), name.partition(":")[2]))
+            rows.append(
+                Layer(op, device, int(cycles), int(traffic), name.partition(":")[2], dtype.lower())
+            )
         elif total := re.fullmatch(r"Total (Internal|Weight) Memory Size: ([\d.e+]+)KB", content):
             size = round(float(total[2]) * 1024)
             setattr(log, "memory_bytes" if total[1] == "Internal" else "weight_bytes", size)
@@ -57,6 +62,7 @@ def read_log(text: str) -> Log:
             log.errors.append(line.strip()[:240])
     if rows and not any(row.op == "OutputOperator" for row in rows):
         raise ToolkitError("the end of the toolkit's layer table is not understood")
-    log.layers = [row for row in rows if row.op not in ("InputOperator", "OutputOperator")]
+    log.layers = [row for row in rows if row.op not in _ENDS]
+    log.end_types = {row.name: row.dtype for row in rows if row.op in _ENDS}
     log.errors = list(dict.fromkeys(log.errors))
     return log

@@ -1,0 +1,207 @@
+"""--confirm: builds with the vendor compiler, repairs what it rejects, and believes its verdict."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rknn_legalize.errors import ToolkitError, VerificationError
+from rknn_legalize.flow import memory
+from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.repairing import Search
+from rknn_legalize.flow.rewriting import Attempt
+from rknn_legalize.flow.verifying import verified
+from rknn_legalize.formats.export import export
+from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.pixels import Scaler
+from rknn_legalize.formats.samples import Sample, Samples, spread
+from rknn_legalize.ir.graph import Node
+from rknn_legalize.records import Accuracy, Finding, Report
+from rknn_legalize.rewrite.decisions import Plan
+from rknn_legalize.targets import Target
+from rknn_legalize.toolkit import findings
+from rknn_legalize.toolkit.compiler import BudgetSpent, Compiler
+from rknn_legalize.toolkit.regions import Regions, anonymous
+from rknn_legalize.toolkit.runner import Build, Toolkit
+from rknn_legalize.verify.runtime import RuntimeFailure
+from rknn_legalize.verify.slots import Slot
+
+SIMULATED = 16  # samples, which also calibrate a build that is not kept
+# No other form can help where one of these is predicted.
+_BEYOND_REPAIR = (
+    "op.unsupported",
+    "op.foreign",
+    "model.quantized",
+    "model.control_flow",
+    "model.static",
+    "model.unused_input",
+    "model.input_type",
+)
+
+
+@contextlib.contextmanager
+def _compiler(job: Job, target: Target) -> Iterator[Compiler]:
+    options = job.options
+    with Toolkit(options.toolkit_python, options.confirm_timeout) as toolkit:
+        yield Compiler(
+            toolkit, target, options.announce, options.confirm_builds, options.confirm_budget
+        )
+
+
+@dataclass
+class _Subject:
+    """A model for the compiler, with the samples that reach it."""
+
+    job: Job
+    source: Source
+    head: Source | None = None
+    kept: bool = False  # whether its file is wanted
+
+    def samples(self) -> Sequence[Sample]:
+        given = self.job.samples if self.kept else spread(self.job.samples, SIMULATED)
+        if not (head := self.head):
+            return given
+        return Samples.mapped(given, lambda sample: sample | _outputs(self.job, head, [sample])[0])
+
+    def build(self, compiler: Compiler, what: str, timeout: float | None = None) -> Build:
+        options, source, samples = self.job.options, self.source, self.samples()
+        scaler = Scaler.of(source, options if self.kept else None)
+        simulate = SIMULATED * (options.data is not None)
+        unscaled = Samples.mapped(samples, scaler.pixels)
+        return compiler.build(
+            scaler.source, unscaled, what, simulate, scaler.settings, self.kept, timeout
+        )
+
+    def accuracy(self, label: str, build: Build) -> list[Accuracy]:
+        count = len(build.simulated)
+        exact = _outputs(self.job, self.source, self.samples()[:count]) if count else []
+        return findings.accuracy(label, exact, build)
+
+
+def _outputs(job: Job, source: Source, samples: Sequence[Sample]) -> list[Sample]:
+    names = [value.name for value in source.model.graph.output]
+    try:
+        with Slot(job.runtime, [source]) as slot:
+            return [slot.run(sample).fetch(names) for sample in samples]
+    except RuntimeFailure as failure:
+        raise ToolkitError(f"onnxruntime cannot compute data for the toolkit: {failure}") from None
+
+
+def _subject(job: Job, attempt: Attempt) -> _Subject:
+    return _Subject(job, attempt.result.main, attempt.result.before, bool(job.options.rknn))
+
+
+def confirm_as_written(job: Job, target: Target, report: Report) -> None:
+    with _compiler(job, target) as compiler:
+        subject, blamed = _Subject(job, job.source), None
+        build = subject.build(compiler, "the model")
+        report.accuracy += subject.accuracy("original", build)
+        if build.outcome != "built":
+            graph = job.imported().graph
+            regions = Regions(graph, export(graph, job.source), compiler)
+            with contextlib.suppress(BudgetSpent):
+                region = regions.smallest_failing(build)
+                blamed = (
+                    region[-1] if len(region) < len(regions.nodes) or len(region) == 1 else None
+                )
+        _believe(report, job.source, build, compiler, blamed)
+
+
+def confirmed(job: Job, target: Target, attempt: Attempt) -> Attempt:
+    """The verified attempt that the compiler builds, or else the one that got furthest."""
+    with _compiler(job, target) as compiler:
+        search = Search(job, compiler)
+        attempt, build = _repaired(search, attempt)
+        # Waiting longer than this for the original would only delay a comparison.
+        patience = max(60, 5 * build.seconds) if build.outcome == "built" else None
+        before = (original := _Subject(job, job.source)).build(
+            compiler, "the original, to compare,", patience
+        )
+        if job.options.optimize and build.runs_on(target):
+            attempt, build = _cheapest(search, attempt, build, before)
+        if job.options.memory and build.runs_on(target):
+            attempt, build = _within_memory(search, attempt, build)
+        report, result = attempt.report, attempt.result
+        report.compiled_before, report.repairs = findings.figures(before), search.repairs
+        report.accuracy += original.accuracy("original", before)
+        report.accuracy += _subject(job, attempt).accuracy("legalized", build)
+        failing = [] if build.runs_on(target) else search.region
+        if failing:
+            result.region = anonymous(search.regions(attempt).cut(failing)[0])
+        _believe(report, result.main, build, compiler, failing[-1] if failing else None)
+        memory.judge(job, target, attempt, build)
+        attempt.build, result.rknn = build, build.file if report.fits else b""
+    return attempt
+
+
+def _repaired(search: Search, attempt: Attempt) -> tuple[Attempt, Build]:
+    job, compiler, target = search.job, search.compiler, search.compiler.target
+    build = _subject(job, attempt).build(compiler, "the result")
+    try:
+        while not build.runs_on(target):
+            search.region = []
+            if (
+                any(each.id in _BEYOND_REPAIR for each in attempt.report.errors)
+                and not search.repairs
+            ):
+                break
+            if not (plan := search.repair(attempt, build)):
+                break
+            attempt = verified(job, target, plan)
+            build = _subject(job, attempt).build(compiler, "the result")
+    except BudgetSpent as spent:
+        attempt.report.notes.append(f"The search for a repair stopped after {spent}.")
+    except VerificationError as error:
+        search.repairs[-1].cure = ""
+        attempt.report.notes.append(f"A repair was given up, since {error}.")
+    return attempt, build
+
+
+def _cheapest(
+    search: Search, attempt: Attempt, build: Build, original: Build
+) -> tuple[Attempt, Build]:
+    job, compiler, target = search.job, search.compiler, search.compiler.target
+
+    def better(plan: Plan) -> tuple[Attempt, Build]:
+        other = verified(job, target, plan)
+        built = _subject(job, other).build(compiler, "another form of the result")
+        wins = built.runs_on(target) and compiler.cost(built) < compiler.cost(build)
+        return (other, built) if wins and other.report.fits else (attempt, build)
+
+    with contextlib.suppress(BudgetSpent):
+        if (plan := search.cheapened(attempt)) is not attempt.plan:
+            attempt, build = better(plan)
+    if original.runs_on(target) and compiler.cost(original) < compiler.cost(build):
+        attempt, build = better(attempt.plan.without_extras())
+    return attempt, build
+
+
+def _within_memory(search: Search, attempt: Attempt, build: Build) -> tuple[Attempt, Build]:
+    """Where the compiler needs more than was estimated, aims that much lower."""
+    job, target = search.job, search.compiler.target
+    for _ in range(memory.RETRIES):
+        if (plan := memory.corrected(job, target, attempt, build)) is attempt.plan:
+            break
+        other = verified(job, target, plan)
+        built = _subject(job, other).build(search.compiler, "a form that needs less memory")
+        if not built.runs_on(target) or built.log.memory_bytes >= build.log.memory_bytes:
+            break
+        attempt, build = other, built
+    return attempt, build
+
+
+def _believe(
+    report: Report, source: Source, build: Build, compiler: Compiler, blamed: Node | None
+) -> None:
+    """The compiler knows best where a layer lands. The manual's limits still stand."""
+    target = compiler.target
+    if build.outcome == "built":
+        kept = [each for each in report.findings if not each.id.startswith("op.")]
+        report.findings = kept + findings.cpu_findings(source, build, target)
+    else:
+        op, name, origin = (blamed.op, blamed.name, blamed.origin) if blamed else ("model", "", "")
+        message = findings.failure_of(build, target)
+        report.findings.append(
+            Finding("toolkit.build", "error", op, name, origin, message, findings.ADVICE)
+        )
+    report.compiled, report.fits = findings.figures(build), not report.errors
+    report.toolkit, report.builds = compiler.toolkit.version, compiler.made
