@@ -1,61 +1,100 @@
-"""How often does the exit status agree with the vendor compiler, on random models?
+"""How often does the exit status agree with the vendor compiler, predicted and with --confirm?
 
-    python -m benchmarks.agreement --toolkit-python PATH [--draw graphs] [--count 500]
+    python -m benchmarks.agreement --toolkit-python PATH [--draw networks] [--count 300]
+    python -m benchmarks.agreement --toolkit-python PATH MODEL.onnx ...
 
-The compiler's verdict is "runs" when it builds with no error line and the chip's runtime has every
-CPU layer. Each disagreement is printed with its seed.
+A model "runs" when it builds with no error line and the chip's runtime has every CPU layer. Each
+false pass is printed with the smallest region that fails, and its cure: a lesson for the rules.
 """
 
 import argparse
+import time
 from collections import Counter
 from pathlib import Path
 
-from rknn_legalize import LegalizeError, Options
-from rknn_legalize.flow.job import Job, target_for
-from rknn_legalize.flow.run import legalize
+import onnx
+
+from rknn_legalize import LegalizeError
+from rknn_legalize.flow.job import target_for
+from rknn_legalize.options import Options
 from rknn_legalize.toolkit.runner import Toolkit
-from rknn_legalize.verify.runtime import Runtime
 from sketches.draws import DRAWS
+from sketches.harness import run
 from sketches.sketch import feeds_for
+
+
+def sketch_of(model: onnx.ModelProto, names: list[str]) -> str:
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    values = (*graph.input, *graph.value_info, *graph.output)
+    shapes = {v.name: [dim.dim_value for dim in v.type.tensor_type.shape.dim] for v in values}
+    shapes |= {tensor.name: f"c{list(tensor.dims)}" for tensor in graph.initializer}
+    nodes = [node for node in graph.node if node.name in names][-6:]
+    reads = [",".join(str(shapes.get(name, "")) for name in node.input[:2]) for node in nodes]
+    steps = (
+        f"{n.op_type}({r})={shapes.get(n.output[0])}" for n, r in zip(nodes, reads, strict=True)
+    )
+    return " ".join(step.replace(", ", "x") for step in steps)
+
+
+def judge(model, platform: str, toolkit: Toolkit, options: dict) -> tuple[list[str], str]:
+    target = target_for(platform, Options(**options))
+    result = run(model, platform, **options)
+    result.save(path := toolkit.scratch / "model.onnx")
+    quantized = any(node.op_type == "DequantizeLinear" for node in result.model.graph.node)
+    began = time.monotonic()
+    build = toolkit.build(
+        path, platform, [feeds_for(result.model)], target.precision == "int8" and not quantized
+    )
+    runs, fits, once = build.runs_on(target), result.report.fits, time.monotonic() - began
+    if runs == fits:
+        return ["runs" if runs else "does not fit"], ""
+    if runs:
+        return ["false alarm"], result.report.errors[0].message
+    began = time.monotonic()
+    report = run(
+        model,
+        platform,
+        confirm=True,
+        toolkit_python=toolkit.python,
+        confirm_timeout=toolkit.timeout,
+        **options,
+    ).report
+    lesson = f"{report.builds} builds, {(time.monotonic() - began) / once:.1f} times one"
+    for each in report.repairs[:1]:
+        region = sketch_of(result.model, each.nodes)
+        lesson += f"; {each.failure[-70:]}; {region}; cure: {each.cure or 'none'}"
+    return ["false pass", "repaired" if report.fits else "not repaired"], lesson
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", type=Path)
     parser.add_argument("--toolkit-python")
     parser.add_argument("--platforms", default="rv1103b,rv1106,rk3588")
-    parser.add_argument("--draw", choices=DRAWS, default="graphs")
-    parser.add_argument("--count", type=int, default=500)
+    parser.add_argument("--draw", choices=DRAWS, default="networks")
+    parser.add_argument("--count", type=int, default=300)
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--optimize", action="store_true")
-    parser.add_argument("--keep", type=Path, help="a folder for the models that disagree")
+    parser.add_argument("--ignore", type=lambda text: text.split(","), default=[])
+    parser.add_argument("--timeout", type=int, default=30, help="seconds for one build")
     args = parser.parse_args()
-    options = Options(optimize=args.optimize)
-    with Toolkit(args.toolkit_python, timeout=30) as toolkit, Runtime() as runtime:
+    with Toolkit(args.toolkit_python, timeout=args.timeout) as toolkit:
+        options = {"optimize": args.optimize, "ignore": args.ignore, "toolkit": toolkit.version}
         for platform in args.platforms.split(","):
-            target, tally = target_for(platform, options), Counter[str]()
-            for seed in range(args.start, args.start + args.count):
-                model, path = DRAWS[args.draw](seed), toolkit.scratch / "model.onnx"
+            tally, keys = Counter[str](), args.models or range(args.start, args.start + args.count)
+            for key in keys:
                 try:
-                    result = legalize(Job.load(model, options, runtime), target)
+                    labels, lesson = judge(
+                        key if args.models else DRAWS[args.draw](key), platform, toolkit, options
+                    )
                 except LegalizeError as error:
-                    tally["not verified"] += 1
-                    print(platform, seed, error, flush=True)
-                    continue
-                result.save(path)
-                build = toolkit.build(
-                    path, platform, [feeds_for(model)], target.precision == "int8"
-                )
-                cpu = {layer.op for layer in build.log.cpu_layers}
-                lacking = sorted(cpu - target.cpu_layers)
-                runs, fits = build.outcome == "built" and not lacking, result.report.fits
-                label = "agree" if runs == fits else "false pass" if fits else "false alarm"
-                tally.update([label, *["run"] * runs, *["all on the NPU"] * (runs and not cpu)])
-                if runs != fits:
-                    detail = [each.message for each in result.report.errors] + build.log.errors[:1]
-                    print(platform, seed, label, build.outcome, *lacking, *detail, flush=True)
-                    if args.keep:
-                        result.save(args.keep / f"{args.draw}{seed}.{platform}.onnx")
-            print(f"{platform}: {args.count} {args.draw}, {dict(tally)}", flush=True)
+                    labels, lesson = ["no output"], str(error)
+                tally.update(labels)
+                if lesson:
+                    print(
+                        platform, getattr(key, "stem", key), f"{labels[-1]}: {lesson}", flush=True
+                    )
+            print(f"{platform}: {len(keys)} models, {dict(tally)}", flush=True)
 
 
 if __name__ == "__main__":

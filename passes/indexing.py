@@ -96,6 +96,23 @@ def pad_by_copying(node: Node, target: Target, b: Builder) -> Tensor:
     return y
 
 
+@rule("Pad", repairs="optimizer.pad")
+def pad_as_concat(node: Node, target: Target, b: Builder) -> Tensor:
+    """Pad(x, c) = Concat(c, x, c)"""
+    pads, fill, y = pads_of(node), node.input(2), node.x
+    require(pads and min(map(min, pads)) >= 0, NOT_CONSTANT)
+    for axis, pair in enumerate(pads or ()):
+        if node.attrs["mode"] != "constant":
+            y = take(b, y, axis, np.pad(np.arange(y.shape[axis]), pair, node.attrs["mode"]))
+            continue
+        shapes = [(*y.shape[:axis], amount, *y.shape[axis + 1 :]) for amount in pair]
+        ends = [
+            Tensor.constant(np.full(each, fill.array if fill else 0, y.dtype)) for each in shapes
+        ]
+        y = b.concat([part for part in (ends[0], y, ends[1]) if part.size], axis)
+    return y
+
+
 @rule("CenterCropPad")
 def center_crop_as_pad(node: Node, target: Target, b: Builder) -> Tensor:
     """CenterCropPad = Slice, then Pad"""

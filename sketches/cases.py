@@ -639,3 +639,10 @@ case(
     shape=(1, 24, 5),
     **FULL,
 )
+case(
+    "pad-as-concat",
+    lambda s, x: s.Tanh(s.Pad(x, [0, 0, 1, 2] * 2)),
+    shape=(1, 8, 12, 20),
+    platform="rv1106",
+    options={"toolkit": "2.3.2"},
+)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sketches.networks import network_model
 from sketches.sketch import Sketch, evaluate
 
 
@@ -181,6 +182,7 @@ def graph_model(seed):
 
 
 DRAWS = {
+    "networks": network_model,
     "graphs": graph_model,
     "convolutions": lambda seed: window_model(seed, "ConvTranspose" if seed % 4 > 1 else "Conv"),
     "pools": lambda seed: window_model(seed, "MaxPool" if seed % 4 > 1 else "AveragePool"),

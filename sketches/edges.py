@@ -79,11 +79,15 @@ BOUNDS = {
     "tensor.copy_width": lambda n: between(lambda s, x: s.Slice(x, [3], [n], [3]), 1, 8, 1, n),
     "matmul.columns": lambda n: sketch(lambda s: s.MatMul(s.input(1, 4, 16), s.noise(16, n))),
     "pool.width": lambda n: between(pool(1, 3), 1, 8, 2, n),
-    "tensor.pool_width": lambda n: between(lambda s, x: s.Pad(x, [0, 0, 0, 2] * 2), 1, 8, 2, n - 4),
+    "tensor.pool_width": lambda n: between(
+        lambda s, x: s.Pad(x, [0, 0, 0, 2] * 2), 1, 16, 2, n - 4
+    ),
     "tensor.height": lambda n: between(pool(3, 1), 1, 8, n, 2),
     "tensor.channels": lambda n: between(gate, 1, n, 2, 2),
     "tensor.batch": lambda n: between(gate, n, 8, 2, 2),
-    "reshape.positions": regrouped,
+    "reshape.positions": lambda n: between(
+        lambda s, x: s.conv(s.Reshape(x, [1, 8, n // 128, 128]), 8, 8, (3, 3)), 1, 8, n // 256, 256
+    ),
     "softmax.positions": lambda n: between(lambda s, x: s.Softmax(x, axis=1), 1, 8, n // 64, 64),
     "softmax.classes": lambda n: between(lambda s, x: s.Softmax(x, axis=1), 1, n, 1, 4),
     "softmax.vector": lambda n: sketch(lambda s: s.Softmax(s.Tanh(s.input(1, n)), axis=1)),
@@ -121,6 +125,7 @@ TRAPS = {
     "softmax-after-where": of_case("isolate-layer softmax"),
     "shifted-sum-as-output": lambda: sketch(shifted_sum),
     "unaligned-reshape": lambda: between(interleaved_zeros, 1, 4, 20, 1),
+    "unaligned-pad": lambda: between(lambda s, x: s.Pad(x, [0, 0, 1, 2] * 2), 1, 8, 12, 20),
     "infinite-constant": lambda: between(lambda s, x: s.Max(-np.inf, x), 1, 16, 8, 8),
     "conv-split-off-its-channels": of_case("shield-result"),
     "transposed-softmax": of_case("swap-attention-product"),

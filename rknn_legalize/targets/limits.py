@@ -116,6 +116,8 @@ _RECORDS = (
           MEASURED, _RUN),
     Limit("optimizer.gather", "Slices of one tensor are not rejoined, which becomes a Gather",
           MEASURED, _RUN),
+    Limit("optimizer.pad", "No Pad is left that the compiler puts on a CPU without one", MEASURED,
+          _RUN),
     Limit("op.unsupported", "The NPU or the runtime's CPU has the operator", MEASURED,
           "run it on the host with --host-head or --host-tail, or cut it off with --outputs"),
     Limit("op.foreign", "No operator of onnxruntime's own domains is left", MEASURED,

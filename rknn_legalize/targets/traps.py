@@ -181,6 +181,13 @@ def _follows_a_large_pad(pool: Node) -> object:
     return any(max(before + a.before, after + a.after) >= a.kernel for (before, after), a in pairs)
 
 
+@avoid("unaligned-pad", "Pad", "with these channels it runs on the CPU", "optimizer.pad")
+def _pads_odd_channels(pad: Node) -> object:
+    moved = [transpose.x] if (transpose := pad.x.made_by("Transpose")) else []  # it pads first
+    odd = pad.y.rank > 2 and any(t.shape[1] % chips.CHANNEL_BLOCK for t in (pad.y, *moved))
+    return odd and pad.y.dtype == FLOAT
+
+
 def has_padded_rows(conv: Node) -> bool:
     """Whether a row of the output sees only padding, counting a Pad that the toolkit merges."""
     rows, (before, after) = window_of(conv).axes[0], (0, 0)

@@ -41,7 +41,7 @@ def load(entry: Path) -> Build | None:
             log["layers"] = [Layer(**each) for each in log["layers"]]
             simulated = [[archive[name] for name in row] for row in facts.pop("simulated")]
             return Build(
-                **facts, log=Log(**log), simulated=simulated, file=archive["file"].tobytes()
+                **facts, log=Log(**log), simulated=simulated, file=archive["rknn"].tobytes()
             )
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
         return None
@@ -52,7 +52,7 @@ def store(entry: Path, build: Build) -> None:
     names = [[f"{i}_{j}" for j in range(len(row))] for i, row in enumerate(build.simulated)]
     arrays = dict(zip(sum(names, []), sum(build.simulated, []), strict=True))
     facts = dataclasses.asdict(dataclasses.replace(build, simulated=[])) | {"simulated": names}
-    arrays["file"] = np.frombuffer(build.file, np.uint8)
+    arrays["rknn"] = np.frombuffer(build.file, np.uint8)
     del facts["file"]
     arrays["facts"] = np.array(json.dumps(facts))
     with contextlib.suppress(OSError):
