@@ -132,3 +132,51 @@ def scale_before_relu(node: Node, target: Target, b: Builder) -> Tensor | None:
     if (relu := step[0].only_from("Relu", "LeakyRelu", "PRelu")) and (conv := _foldable(relu.x)):
         return b.copy(relu, _scaled(b, conv, step[1], step[2]))[0]
     return None
+
+
+def _along_last_axis(values: np.ndarray, x: Tensor) -> bool:
+    return values.size == 1 or values.shape[-1:] == x.shape[-1:] == (values.size,)
+
+
+@rule("Mul", "Div", "Add", stage="streamline")
+def fold_into_linear(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """a (x W + c) + d = x (a W) + (a c + d)"""
+    if not (step := linear_step(node)) or not all(
+        _along_last_axis(each, node.y) for each in step[1:]
+    ):
+        return None
+    x, scale, shift = step[0], step[1].ravel(), step[2].ravel()
+    if (
+        (add := x.only_from("Add"))
+        and (inner := linear_step(add))
+        and _along_last_axis(inner[2], x)
+    ):
+        x, shift = inner[0], inner[2].ravel() * scale + shift
+    elif node.op == "Add":
+        return None
+    layer = x.only_from("MatMul")
+    if not layer or layer.data(1) is None or layer.inputs[1].rank != 2:
+        return None
+    y = b.MatMul(layer.x, layer.inputs[1].array * scale)
+    return b.Add(y, shift) if shift.any() else y
+
+
+@rule("Mul", "Div", stage="streamline")
+def scale_at_the_source(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """a (move(conv(x)) y) = move(a conv(x)) y, as for the scale of attention"""
+    if not (step := linear_step(node)) or step[1].size > 1:
+        return None
+    path, x = list[Node](), step[0]
+    while move := x.only_from(*RESHAPES, "Transpose", "MatMul"):
+        if move.op == "MatMul" and move.data(1) is not None:
+            break
+        path.append(move)
+        x = move.x
+    layer = x.only_from(*CONVOLUTIONS, "MatMul", "Add")
+    source = layer and (layer.x if layer.x.data is None else layer.inputs[-1])
+    if not path or not layer or any(t.data is None for t in layer.inputs if t is not source):
+        return None
+    y = b.Mul(x, float(step[1].item()))  # which folds into the layer next
+    for move in reversed(path):
+        y = b.copy(move, y)[0]
+    return y

@@ -20,13 +20,13 @@ def _standardized(b: Builder, c: Tensor, variance: Tensor, epsilon: float) -> Te
 
 
 def _standardized_channels(
-    b: Builder, x: Tensor, target: Target, epsilon: float, centre: bool
+    b: Builder, x: Tensor, epsilon: float, centre: bool, by_products: bool
 ) -> Tensor:
     """A dense I - 1/n matrix would centre in one layer, but int8 rounds its small entries away."""
     n, channels, h, w = x.shape
     mean = np.full((1, channels), 1 / channels)
     c = b.Add(x, pointwise(b, x, -mean)) if centre else x
-    if channels < WIDE or n * h > 1 or w > target.bound("matmul.self_products"):
+    if not by_products:
         return _standardized(b, c, pointwise(b, b.Mul(c, c), mean), epsilon)
     tokens = b.transpose(c, 0, 3, 2, 1)  # a MatMul sums the squares before int8 rounds them
     squares = b.reshape(b.MatMul(tokens, b.reshape(tokens, 1, w, channels, 1)), 1, 1, 1, w)
@@ -83,7 +83,10 @@ def decompose_layer_norm(node: Node, target: Target, b: Builder) -> Tensor:
     if axis == x.rank - 1 and per_channel:
 
         def normalize(image: Tensor) -> Tensor:
-            y = _standardized_channels(b, image, target, epsilon, node.op != "RMSNorm")
+            n, channels, h, w = image.shape
+            row = n * h == 1 and w <= target.bound("matmul.self_products")
+            by_products = row and channels >= WIDE
+            y = _standardized_channels(b, image, epsilon, node.op != "RMSNorm", by_products)
             return _scale_channels(b, y, gain, bias) if gain else y
 
         return over_channels(b, x, axis, normalize)

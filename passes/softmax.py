@@ -49,3 +49,12 @@ def softmax_by_definition(node: Node, target: Target, b: Builder) -> Tensor:
 def softmax_of_one_value(node: Node, target: Target, b: Builder) -> Tensor:
     """Softmax([x]) = 1 = Sigmoid(x) + Sigmoid(-x), which keeps the model's input in use"""
     return b.Add(b.Sigmoid(node.x), b.Sigmoid(b.Neg(node.x)))
+
+
+@rule("LogSoftmax")
+def log_softmax_by_definition(node: Node, target: Target, b: Builder) -> Tensor:
+    """LogSoftmax(x) = c - Log(sum Exp(c)), with c = x - max x"""
+    axis = node.attrs["axis"] % node.x.rank
+    centred = b.Sub(node.x, over_channels(b, node.x, axis, lambda x: b.ReduceMax(x, [1])))
+    total = apply_matrix(b, b.Exp(centred), axis, np.ones((1, node.x.shape[axis])))
+    return b.Sub(centred, b.Log(total))

@@ -155,6 +155,30 @@ class Repair:
 
 
 @dataclass
+class Approximation:
+    op: str
+    node: str
+    low: float  # outside this range the replacement is constant
+    high: float
+    knots: int
+    error: float  # the largest on the data's range, in int8 steps of the result
+
+
+@dataclass
+class Noise:
+    name: str
+    decibels: float  # signal to noise
+
+
+@dataclass
+class Int8Estimate:
+    outputs: list[Noise]
+    causes: list[Noise]  # the worst output's, if this tensor alone is rounded
+    untuned: list[Noise] = field(default_factory=list)
+    tuning: list[str] = field(default_factory=list)
+
+
+@dataclass
 class Port:
     """An input or an output, as a program on the board meets it."""
 
@@ -198,6 +222,10 @@ class Report:
     repairs: list[Repair] = field(default_factory=list)
     builds: int = 0  # that the cache did not have
     ports: list[Port] = field(default_factory=list)
+    int8: Int8Estimate | None = None
+    approximations: list[Approximation] = field(default_factory=list)
+    approximation_error: float | None = None  # at the outputs, relative to their peaks
+    approximation_bound: float | None = None
 
     @property
     def errors(self) -> list[Finding]:

@@ -646,3 +646,17 @@ case(
     platform="rv1106",
     options={"toolkit": "2.3.2"},
 )
+case(
+    "fold-into-linear",
+    lambda s, x: s.Mul(linear(s, s.Tanh(x), 20, 20), GAIN),
+    options=OPTIMIZE,
+    ends_with=["MatMul", "Add"],
+    **FULL,
+)
+case(
+    "scale-at-the-source",
+    lambda s, x: s.Mul(s.MatMul(twin(s, x), s.Transpose(x, perm=[0, 1, 3, 2])), 0.2),
+    options=OPTIMIZE,
+    ends_with=["MatMul"],
+    **FULL,
+)

@@ -12,19 +12,22 @@ from rknn_legalize.errors import LegalizeError, ModelError, UsageError, Verifica
 from rknn_legalize.formats import interface
 from rknn_legalize.formats.files import Source, read
 from rknn_legalize.formats.importer import Imported, import_graph
-from rknn_legalize.formats.samples import Sample, Samples, given_samples
+from rknn_legalize.formats.samples import Sample, Samples, given_samples, spread
 from rknn_legalize.formats.save import write_scratch
 from rknn_legalize.formats.tidy import opset_of, tidy
 from rknn_legalize.ir.builder import Declined
 from rknn_legalize.ir.graph import OPSET, Tensor
 from rknn_legalize.options import Options
 from rknn_legalize.passes import RULES
+from rknn_legalize.precision.bench import Bench
 from rknn_legalize.targets import LIMITS, Target
 from rknn_legalize.targets.profile import nearest_toolkit, toolkit_named
 from rknn_legalize.toolkit.runner import find_python, version_in
 from rknn_legalize.verify.inputs import ORDINARY, Input, drawn
 from rknn_legalize.verify.reference import reference_of
 from rknn_legalize.verify.runtime import Runtime, RuntimeFailure
+
+BENCH_SAMPLES = 16  # that set ranges and judge int8; they are held in memory
 
 
 def _release(options: Options) -> str | None:
@@ -59,6 +62,7 @@ class Job:
     inputs: dict[str, Input] = field(init=False)
     reference: Source = field(init=False)
     whole: Source = field(init=False)  # before any option cut it or fixed its inputs
+    quantized: Source | None = None  # the file as given, if `source` is its float twin
     _unused: Imported | None = None
 
     @classmethod
@@ -72,11 +76,15 @@ class Job:
             job.symbolic = interface.apply_options(job.source, options, runtime.evaluate, job.notes)
             if (opset := opset_of(job.source.model)) != OPSET:
                 job.notes.append(f"Opset {opset} was converted to {OPSET}.")
-            job._unused = first = import_graph(job.source, runtime.evaluate)
-            job.types = first.tensors
-            job.inputs = {tensor.name: Input.of(tensor) for tensor in first.graph.inputs}
-            job.reference = reference_of(job.source, first.windows, job.notes)
+            job.take(job.source)
         return job
+
+    def take(self, source: Source) -> None:
+        """Makes this the model that is rewritten, and that results are compared with."""
+        self.source, self._unused = source, (first := import_graph(source, self.runtime.evaluate))
+        self.types = first.tensors
+        self.inputs = {tensor.name: Input.of(tensor) for tensor in first.graph.inputs}
+        self.reference = reference_of(source, first.windows, self.notes)
 
     def imported(self) -> Imported:
         """A graph of the original that no rule has touched."""
@@ -91,6 +99,10 @@ class Job:
             return [drawn(self.inputs, kind, options.seed) for kind in ORDINARY]
         inputs = {name: self.types[name] for name in self.inputs}
         return given_samples(options, inputs)
+
+    @cached_property
+    def bench(self) -> Bench:
+        return Bench(self.runtime, self.source, list(spread(self.samples, BENCH_SAMPLES)))
 
     @property
     def data_files(self) -> tuple[Path, ...]:

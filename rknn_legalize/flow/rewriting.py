@@ -13,7 +13,11 @@ from rknn_legalize.legality.releases import runtime_warnings
 from rknn_legalize.partition import host, outputs
 from rknn_legalize.passes import RULES
 from rknn_legalize.precision import float16
-from rknn_legalize.records import HostPart, Report
+from rknn_legalize.precision.approximating import approximated
+from rknn_legalize.precision.bench import Bench
+from rknn_legalize.precision.equalizing import equalized
+from rknn_legalize.precision.streams import restreamed
+from rknn_legalize.records import Finding, HostPart, Report
 from rknn_legalize.rewrite.decisions import Decision, Plan
 from rknn_legalize.rewrite.driver import Driver
 from rknn_legalize.targets import Target
@@ -54,24 +58,64 @@ def start(job: Job, graph: Graph, driver: Driver) -> Report:
     return report
 
 
-def rewrite(job: Job, target: Target, plan: Plan) -> Attempt:
+def rewrite(job: Job, target: Target, plan: Plan, exact: bool = False) -> Attempt:
+    """With `exact`, what --approximate would replace is left, as if the chip had it."""
     job.options.progress("Rewriting")
-    imported = job.imported()
-    driver = Driver(RULES, target, job.runtime.evaluate, job.options.optimize, plan)
+    imported, approximate = job.imported(), job.options.approximate
+    lenient = target.approximating() if approximate else target
+    driver = Driver(RULES, lenient, job.runtime.evaluate, job.options.optimize, plan)
     report = start(job, graph := imported.graph, driver)
     joined = _split_or_warn(job, graph, driver, report)
-    driver.run(graph)
+    graph = _tuned(graph, driver, job.bench if plan.tuning.strength else None)
+    if approximate and not exact:
+        graph, report.approximations = approximated(graph, target, job.bench)
+        driver.target = target
+        driver.run(graph)
+    target = driver.target
     parts = _cut_for_host(job, graph, driver)
     driver.apply_remedies(parts.main)
     report.warnings += [joined[name] for name in parts.main.output_names if name in joined]
     name_everything(parts.main)
     report.findings = diagnose(parts.main, target, driver.declined)
     host.suggest(report.findings, parts.main, target)
+    if not approximate:
+        _suggest_approximation(report.findings, parts.main, driver)
     report.fits, report.rewrites = not report.errors, driver.log
     report.warnings += driver.trips + float16.constant_warnings(parts.main, target)
     report.cost_after = estimate(parts.main, target)
     describe(report, parts.main, target)
     return Attempt(plan, _exported(job, parts, report), parts.main, driver, imported.converted)
+
+
+def legalized_graph(job: Job, target: Target, plan: Plan, bench: Bench) -> Graph:
+    """The graph alone, before any approximation or cut."""
+    lenient = target.approximating() if job.options.approximate else target
+    driver = Driver(RULES, lenient, job.runtime.evaluate, job.options.optimize, plan)
+    driver.recognize(graph := job.imported().graph)
+    return _tuned(graph, driver, bench)
+
+
+def _tuned(graph: Graph, driver: Driver, bench: Bench | None) -> Graph:
+    """The legalized graph, with the plan's changes for the sake of int8."""
+    tuning = driver.plan.tuning
+    if tuning.stream:
+        driver.simplify(graph, "collapse")
+        graph = restreamed(graph, driver.evaluate, turned=tuning.stream == "turned")
+    driver.run(graph)
+    if tuning.strength and bench:
+        graph = equalized(graph, bench, tuning.strength, tuning.gates)
+        driver.run(graph)
+    return graph
+
+
+def _suggest_approximation(findings: list[Finding], graph: Graph, driver: Driver) -> None:
+    stuck = {each.node: each for each in findings if each.id == "op.unsupported"}
+    lenient = Driver(RULES, driver.target.approximating(), driver.evaluate)
+    helped: dict[tuple[str, str], bool] = {}  # one of each kind is tried
+    for node in (node for node in graph.nodes() if node.name in stuck and node.static):
+        if (kind := (node.kind, stuck[node.name].message)) not in helped:
+            helped[kind] = lenient.would_fit(node)
+        stuck[node.name].advice += "; --approximate --data would replace it" * helped[kind]
 
 
 def describe(report: Report, graph: Graph, target: Target) -> None:

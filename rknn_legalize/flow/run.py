@@ -1,15 +1,16 @@
-"""rewrite -> fit the memory -> verify -> confirm -> describe"""
+"""tune -> rewrite -> verify -> confirm -> describe"""
 
 from pathlib import Path
 
-from rknn_legalize.flow import board, memory
+from rknn_legalize.flow import board, int8, memory
+from rknn_legalize.flow.approximation import dequantize
 from rknn_legalize.flow.checking import predict
 from rknn_legalize.flow.confirming import confirm_as_written, confirmed
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.remainders import add_remainders
 from rknn_legalize.flow.verifying import verified
 from rknn_legalize.formats.result import Result
-from rknn_legalize.records import Report
+from rknn_legalize.records import Noise, Report
 from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.targets import Target
 
@@ -25,11 +26,17 @@ def check(job: Job, target: Target) -> Report:
 def legalize(job: Job, target: Target) -> Result:
     board.require_calibration(job, target)
     with job.guarded():
-        attempt = verified(job, target, memory.planned(job, target, Plan()))
+        if job.options.approximate:
+            dequantize(job, target)
+        plan, untuned = Plan(), list[Noise]()
+        if job.options.tune_int8:
+            plan, untuned = int8.tuned(job, target, plan)
+        attempt = verified(job, target, memory.planned(job, target, plan))
         if job.options.builds:
             attempt = confirmed(job, target, attempt)
         else:
             memory.judge(job, target, attempt, None)
+        int8.report_on(job, target, attempt, untuned)
         board.describe(job, target, attempt)
         add_remainders(job, attempt.result)
     attempt.result.rknn_path = (

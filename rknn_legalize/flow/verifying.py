@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rknn_legalize.errors import VerificationError
+from rknn_legalize.flow.approximation import hold_to_bound
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.rewriting import Attempt, rewrite
 from rknn_legalize.passes import RULES
 from rknn_legalize.precision import float16
 from rknn_legalize.records import Undone, Verification
-from rknn_legalize.rewrite.decisions import Choice, Decision, Plan
+from rknn_legalize.rewrite.decisions import Choice, Decision, Plan, Tuning
 from rknn_legalize.targets import Target
 from rknn_legalize.verify.examiner import Fault
 from rknn_legalize.verify.inputs import HARD, ORDINARY, drawn
@@ -54,8 +55,12 @@ def judge(job: Job, target: Target, attempt: Attempt, more_draws: int = 0) -> Ve
 def verified(job: Job, target: Target, plan: Plan) -> Attempt:
     """Raises VerificationError if no undoing gives an equal model."""
     undone: list[Undone] = []
-    attempt, verdict = _undo_faults(job, target, rewrite(job, target, plan), undone)
+    attempt, verdict = _undo_faults(job, target, rewrite(job, target, plan, exact=True), undone)
     attempt, verdict = _undo_rounding(job, target, attempt, verdict, undone)
+    if job.options.approximate:  # all else has been verified exactly
+        attempt, notes = rewrite(job, target, attempt.plan), attempt.report.notes
+        attempt.report.notes = notes
+        hold_to_bound(job, attempt)
     report = attempt.report
     report.verification, report.undone = verdict.verification, undone
     report.warnings += _waiver_warnings(verdict.verification)
@@ -76,15 +81,20 @@ def _undo_faults(
 
     while fault := (verdict := judge(job, target, attempt)).fault:
         culprits = _culprits(fault, attempt.decisions)
+        if first.plan.tuning != Tuning() and not rounds:  # it spans the graph, so it goes first
+            untuned = rewrite(job, target, replace(first.plan, tuning=Tuning()), exact=True)
+            if not (plain := judge(job, target, untuned)).fault:
+                untuned.report.warnings.append(f"--tune-int8 was left out, since {fault.message}.")
+                return untuned, plain
         if not culprits or len(rounds) >= MAX_UNDOINGS:
             raise VerificationError((rounds[0][0] if rounds else fault).message)
         strikes.update({each.taken.rule for each in culprits})
         culprits += [each for each in attempt.decisions if strikes[each.taken.rule] >= STRIKES]
         rounds.append((fault, culprits))
-        attempt = rewrite(job, target, replayed(rounds, []))
+        attempt = rewrite(job, target, replayed(rounds, []), exact=True)
     for suspected in rounds[:-1]:  # the fault may have lain further back
         fewer = [each for each in rounds if each is not suspected]
-        retried = rewrite(job, target, replayed(fewer, []))
+        retried = rewrite(job, target, replayed(fewer, []), exact=True)
         if not (again := judge(job, target, retried)).fault:
             rounds, attempt, verdict = fewer, retried, again
     gross = [fault for fault, _ in rounds if fault.gross]
@@ -132,7 +142,9 @@ def _undo_rounding(
         return attempt, verdict
     output = verdict.verification.waived[0].output
     reason, more = f'mere rounding moves "{output}" past the tolerance', list[Undone]()
-    plain = rewrite(job, target, _without(attempt.plan, optional, reason, more).without_extras())
+    plain = rewrite(
+        job, target, _without(attempt.plan, optional, reason, more).without_extras(), exact=True
+    )
     again = judge(job, target, plain)
     fewer = len(again.verification.waived) < len(verdict.verification.waived)
     if again.fault or not fewer or plain.report.fits < attempt.report.fits:

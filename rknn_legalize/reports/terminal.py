@@ -129,6 +129,8 @@ class Terminal:
                 f"Verified in onnxruntime: largest error {checked.max_error:.1e} (tolerance "
                 f"{checked.tolerance:g}) over {wording.counted(len(checked.tensors), 'tensor')}"
             )
+        for line in wording.int8_lines(report, self.verbosity > 0):
+            self.line(line)
         for each in report.accuracy:
             worst = max(each.channel_errors)
             self.line(

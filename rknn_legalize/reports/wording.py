@@ -147,3 +147,31 @@ def port_rows(report: Report) -> list[tuple[str, ...]]:
             )
         )
     return rows
+
+
+def int8_lines(report: Report, every: bool) -> list[str]:
+    """Without `every`, only the first few of each list."""
+    lines, most = [], None if every else 3
+    for each in report.approximations[:most]:
+        lines.append(
+            f'Approximated {each.op} "{each.node}" from {each.low:.3g} to {each.high:.3g}, '
+            f"with {each.knots} knots, to {each.error:.2f} of an int8 step"
+        )
+    if report.approximation_error is not None:
+        lines.append(
+            f"With {counted(len(report.approximations), 'function')} approximated, the outputs are "
+            f"off by {report.approximation_error:.1e} of their peak "
+            f"(bound {report.approximation_bound})"
+        )
+    if estimate := report.int8:
+        before = {each.name: f" (untuned {each.decibels:.1f})" for each in estimate.untuned}
+        outputs = sorted(estimate.outputs, key=lambda each: each.decibels)[:most]
+        figures = (f'"{e.name}" {e.decibels:.1f} dB{before.get(e.name, "")}' for e in outputs)
+        lines.append(f"Estimated int8 signal to noise: {', '.join(figures)}")
+        causes = (f'"{each.name}" {each.decibels:.0f} dB' for each in estimate.causes[:most])
+        lines.append(f"  noisiest alone: {', '.join(causes)}")
+        if estimate.untuned:
+            lines.append(
+                f"  tuned: {', '.join(estimate.tuning) or 'nothing, since nothing helped'}"
+            )
+    return lines

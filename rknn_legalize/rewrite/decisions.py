@@ -34,11 +34,31 @@ class Decision:
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """Exact changes to a whole graph, for the sake of int8."""
+
+    fold: bool = False  # scalar layers and gains, into the layers beside them
+    stream: str = ""  # a transformer's: centred, or turned
+    strength: float = 0  # of the equalization of channels, up to 1
+    gates: tuple[str, ...] = ()  # the activations that it passes through
+
+    def described(self) -> list[str]:
+        through = f", through {' and '.join(self.gates)}" * bool(self.gates)
+        steps = {
+            "scalar layers and gains folded": self.fold,
+            f"residual stream {self.stream}": self.stream,
+            f"channels equalized at strength {self.strength:g}{through}": self.strength,
+        }
+        return [step for step, taken in steps.items() if taken]
+
+
+@dataclass(frozen=True)
 class Plan:
     """How a run departs from what the driver would choose by itself."""
 
     barred: Mapping[Choice, str] = field(default_factory=dict)  # each with its reason
     remedies: tuple[Remedy, ...] = ()
+    tuning: Tuning = Tuning()
     extras: bool = True  # whether to do what no limit asks for
 
     def without_extras(self) -> Plan:

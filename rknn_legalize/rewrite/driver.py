@@ -58,6 +58,7 @@ class Driver:
     ) -> None:
         self.target, self.evaluate, self.plan = target, evaluate, plan or Plan()
         self.optimize = optimize and self.plan.extras
+        self.streamlines = self.optimize or self.plan.tuning.fold
         self.all_rules = rules
         self.rules: dict[str, list[Rule]] = defaultdict(list)
         for rule in rules.values():
@@ -76,7 +77,7 @@ class Driver:
     def run(self, graph: Graph) -> None:
         self.simplify(graph, "collapse")
         for _ in range(MAX_ROUNDS):
-            self.simplify(graph, "collapse", "simplify", *["streamline"] * self.optimize)
+            self.simplify(graph, "collapse", "simplify", *["streamline"] * self.streamlines)
             # Transposes wait, since those that neighbouring rewrites leave often cancel.
             if not self.repair(node for node in graph.nodes() if node.kind != "Transpose"):
                 if not self.repair(node for node in graph.nodes() if node.kind == "Transpose"):
@@ -96,6 +97,13 @@ class Driver:
         with contextlib.suppress(Declined):
             return self.fitting(node, rule, way, 0) if node.static else None
         return None
+
+    def would_fit(self, node: Node) -> bool:
+        """As it is, or once rewritten. Nothing is changed."""
+        found = violations(node, self.target)
+        if draft := self.best(node, found, 0):
+            draft.discard()
+        return bool(draft) or all(each.severity != "error" for each in found)
 
     def remedies_for(self, node: Node) -> list[tuple[float, Remedy]]:
         """Every rewrite of the node that fits, with the cost that it adds. Nothing is changed."""

@@ -22,6 +22,7 @@ class Target:
     precision: str
     toolkit: str = TOOLKITS[0]
     off: frozenset[str] = frozenset(limit.id for limit in LIMITS.values() if not limit.default)
+    approximates: bool = False  # a function that the chip lacks counts as slow, to be replaced
 
     @classmethod
     def of(
@@ -37,6 +38,9 @@ class Target:
     @property
     def key(self) -> str:
         return f"{self.family}/{self.precision}"
+
+    def approximating(self) -> "Target":
+        return replace(self, approximates=True)
 
     def enforces(self, limit: str) -> bool:
         return limit not in self.off

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.graph import FLOAT, Node, Tensor
 from rknn_legalize.ir.operators import pads_of, reduced_axes, slices_of
 from rknn_legalize.ir.quantized import is_constant
 from rknn_legalize.targets import Target
@@ -14,6 +14,9 @@ SOFTMAX_OVER_CHANNELS, GATHER = form("Softmax over channels"), form("Gather")
 LAYER_NORM, SQRT = form("LayerNormalization"), form("Sqrt")
 
 VARIABLE = "variable parameters"
+_FUNCTIONS = frozenset(
+    "Log Exp Sin Cos Erf Atan Asin Acos Asinh Acosh Atanh Reciprocal Div".split()
+)
 _DIFFERENT_ON_INTEGERS = frozenset("Add Sub Mul Div Max Min Neg Abs Clip Where Pow".split())
 
 
@@ -186,12 +189,19 @@ def form_of(node: Node) -> str:
 
 
 def placement_of(node: Node, target: Target) -> str:
-    return target.placement(form_of(node)) if node.static else "unknown"
+    place = target.placement(form_of(node)) if node.static else "unknown"
+    return "cpu" if place == "none" and target.approximates and is_function(node) else place
+
+
+def is_function(node: Node) -> bool:
+    """Whether it is a continuous function of one value, or a product with one."""
+    fixed_power = node.kind == "Pow" and node.inputs[1].size == 1 and node.data(1) is not None
+    return node.y.dtype == FLOAT and (fixed_power or node.kind in _FUNCTIONS)
 
 
 def placement_violations(node: Node, target: Target) -> Iterator[Violation]:
     name = form_of(node)
-    match target.placement(name):
+    match placement_of(node, target):
         case "none":
             yield Violation("op.unsupported", f"{target.platform} cannot run {name}")
         case "cpu":

@@ -1,0 +1,61 @@
+"""--approximate: holds what is not exact to a bound, at the outputs and on the user's data."""
+
+from rknn_legalize.errors import VerificationError
+from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.rewriting import Attempt
+from rknn_legalize.formats.export import export
+from rknn_legalize.formats.files import Source
+from rknn_legalize.passes import RULES
+from rknn_legalize.precision.dequantizing import without_quantization
+from rknn_legalize.rewrite.driver import Driver
+from rknn_legalize.targets import Target
+from rknn_legalize.targets.quantized import quantization_violations
+from rknn_legalize.verify.runtime import RuntimeFailure
+from rknn_legalize.verify.slots import Gap, Slot
+
+BOUND = 0.05  # of an output's peak; a build in int8 is seldom nearer
+DEQUANTIZED_BOUND = 0.5  # here the difference is the file's own rounding, which is taken away
+
+
+def largest_error(job: Job, reference: Source, chain: list[Source], bound: float) -> float:
+    names = [value.name for value in reference.model.graph.output]
+    try:
+        with Slot(job.runtime, [reference]) as original, Slot(job.runtime, chain) as result:
+            rows = [result.run(sample).gaps(original.run(sample), names) for sample in job.samples]
+    except RuntimeFailure as failure:
+        raise VerificationError(
+            f"onnxruntime cannot compare the approximation: {failure}"
+        ) from None
+    errors = {}
+    for name in names:
+        error, peak = max(row[name].error for row in rows), max(row[name].peak for row in rows)
+        errors[name] = Gap(error, peak, True).relative
+    if errors[worst := max(errors, key=errors.__getitem__)] > bound:
+        raise VerificationError(
+            f'approximated, "{worst}" is off by {errors[worst]:.2g} of its largest value, '
+            f"and the bound is {bound}"
+        )
+    return errors[worst]
+
+
+def dequantize(job: Job, target: Target) -> None:
+    """If the toolkit cannot take the file's quantization, the job goes on with its float twin."""
+    graph = job.imported().graph
+    Driver(RULES, target, job.runtime.evaluate).simplify(graph, "collapse")
+    if not any(quantization_violations(graph, target)):
+        return
+    job.quantized = job.reference
+    job.take(export(without_quantization(graph, job.runtime.evaluate), job.source))
+    job.notes.append(
+        "The file's own quantization was taken out, so that the toolkit can quantize it."
+    )
+
+
+def hold_to_bound(job: Job, attempt: Attempt) -> None:
+    report, chain = attempt.report, attempt.result.chain()
+    if report.approximations:
+        report.approximation_error = largest_error(job, job.reference, chain, BOUND)
+        report.approximation_bound = BOUND
+    if job.quantized:
+        report.approximation_error = largest_error(job, job.quantized, chain, DEQUANTIZED_BOUND)
+        report.approximation_bound = DEQUANTIZED_BOUND
