@@ -36,11 +36,13 @@ def drop_neutral(node: Node, target: Target, b: Builder) -> Tensor | None:
     return step[0] if (step[1] == 1).all() and not step[2].any() else None
 
 
-@rule("Max", "Min", "Sum", "Mean")
+@rule("Max", "Min", "Sum", "Mean", stage="simplify")
 def pair_operands(node: Node, target: Target, b: Builder) -> Tensor | None:
     """Max(a, b, c) = Max(a, Max(b, c)), Mean(a, b) = (a + b) / 2"""
     if node.op in ("Max", "Min"):
         return b.reduce(node.op, node.inputs) if len(node.inputs) > 2 else None
+    if node.y.dtype.kind != "f":
+        return None
     total = b.reduce("Add", node.inputs)
     return total if node.op == "Sum" else b.Mul(total, 1 / len(node.inputs))
 

@@ -120,10 +120,10 @@ def center_crop_as_pad(node: Node, target: Target, b: Builder) -> Tensor:
     return b.pad(node.x, [(int(total / 2), total - int(total / 2)) for total in growth])
 
 
-@rule("Tile")
+@rule("Tile", "Expand")
 def tile_as_concat(node: Node, target: Target, b: Builder) -> Tensor:
     """Tile(x, n) = Concat(x, .., x)"""
-    y = node.x
+    y = b.reshape(node.x, *node.x.shape_at_rank(node.y.rank))
     for axis, size in enumerate(node.y.shape):
         while 0 < y.shape[axis] < size:
             count = min(size // y.shape[axis], 8)

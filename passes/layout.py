@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
-from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.graph import FLOAT, Node, Tensor
 from rknn_legalize.ir.integers import ceil_div
-from rknn_legalize.ir.operators import RESHAPES, merged, permutation_of, slices_of
+from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, merged, permutation_of, slices_of
 from rknn_legalize.passes.blocks.maps import barrier
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
@@ -111,3 +111,50 @@ def shield_result(node: Node, target: Target, b: Builder) -> Tensor:
 def isolate_layer(node: Node, target: Target, b: Builder) -> list[Tensor]:
     """f(x) = f(1 x), so that the toolkit does not merge f with what comes before it"""
     return b.copy(node, barrier(b, node.x))
+
+
+def _merged_axes(shapes: list[tuple[int, ...]]) -> list[list[int]]:
+    """Runs of axes along which each operand is either whole or broadcast."""
+    runs: list[list[int]] = []
+    pattern: list[bool] = []
+    for axis, sizes in enumerate(zip(*shapes, strict=True)):
+        whole = [size > 1 for size in sizes]
+        if runs and (whole == pattern or not any(whole) or not any(pattern)):
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+        pattern = whole if any(whole) else pattern if len(runs[-1]) > 1 else whole
+    return runs
+
+
+@rule(*sorted(ELEMENTWISE - {"BatchNormalization"}), repairs="tensor.rank")
+def merge_axes(node: Node, target: Target, b: Builder) -> Tensor:
+    """f(x, y) = Reshape(f(x', y')), with neighbouring axes that broadcast alike as one"""
+    shape, operands = node.y.shape, list(node.inputs)
+    spread = [index for index, x in enumerate(operands) if not x.absent and x.size > 1]
+    if (
+        len(runs := _merged_axes([shape, *(operands[i].shape_at_rank(len(shape)) for i in spread)]))
+        > 4
+    ):
+        runs = [list(range(len(shape)))]
+        for index in spread:
+            operands[index] = b.Expand(operands[index], np.array(shape))
+    while len(runs) < 4 and (longest := max(runs, key=len))[1:]:  # so that no axis grows long
+        at, half = runs.index(longest), len(longest) // 2
+        runs[at : at + 1] = [longest[:half], longest[half:]]
+    for index, x in enumerate(operands):
+        if x.rank and not x.absent:
+            sizes = x.shape_at_rank(len(shape))
+            merged_shape = [math.prod(sizes[axis] for axis in run) for run in runs]
+            operands[index] = b.reshape(x, *merged_shape)
+    return b.reshape(b.copy(node, *operands)[0], *shape)
+
+
+@rule("Concat", repairs="optimizer.repeat")
+def join_repeats_as_maps(node: Node, target: Target, b: Builder) -> Tensor:
+    """Concat(x, x) = Reshape(Concat(x', x')), with x' a map"""
+    axis, shape = node.attrs["axis"] % node.y.rank, node.y.shape
+    outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    maps = {x: b.reshape(x, 1, outer, -1, inner) for x in node.inputs}
+    maps = {x: barrier(b, y) if y.data is None and y.dtype == FLOAT else y for x, y in maps.items()}
+    return b.reshape(b.concat([maps[x] for x in node.inputs], 2), *shape)

@@ -8,9 +8,9 @@ import numpy as np
 from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import even_parts, largest_divisor
-from rknn_legalize.ir.operators import pads_of, slices_of
+from rknn_legalize.ir.operators import ELEMENTWISE, pads_of, slices_of
 from rknn_legalize.ir.window import WINDOW_OPS, Axis, window_attributes, window_of
-from rknn_legalize.legality.sizes import ELEMENTWISE, LAYERS
+from rknn_legalize.legality.sizes import LAYERS
 from rknn_legalize.passes.blocks.maps import barrier
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, chips, traps

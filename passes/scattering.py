@@ -107,8 +107,8 @@ def join_as_map(node: Node, target: Target, b: Builder) -> Tensor | None:
     axis, shape = node.attrs["axis"] % node.y.rank, node.y.shape
     if node.y.rank <= 4 or axis < 3 or node.y.dtype.kind != "f":
         return None
-    maps = [b.reshape(part, *shape[:2], math.prod(shape[2:axis]), -1) for part in node.inputs]
-    return b.reshape(b.concat(maps, 3), *shape)
+    maps = {x: b.reshape(x, *shape[:2], math.prod(shape[2:axis]), -1) for x in node.inputs}
+    return b.reshape(b.concat([maps[x] for x in node.inputs], 3), *shape)
 
 
 @rule("Concat", stage="simplify")

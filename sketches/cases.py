@@ -660,3 +660,11 @@ case(
     ends_with=["MatMul"],
     **FULL,
 )
+case(
+    "merge-axes",
+    lambda s, x: s.Mul(s.Tanh(s.Reshape(x, [1, 4, 4, 3, 4, 20])), s.noise(3, 1, 20)),
+    **FULL,
+)
+case("join-repeats-as-maps", lambda s, x: s.Concat(x, x, axis=2), shape=SIGNAL, **FULL)
+case("pad-as-concat channels", op("Pad", [0, 1, 1] * 2), shape=(1, 4, 7))
+case("log-softmax-by-definition", op("LogSoftmax", axis=1), **FULL)

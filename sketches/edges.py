@@ -126,6 +126,11 @@ TRAPS = {
     "shifted-sum-as-output": lambda: sketch(shifted_sum),
     "unaligned-reshape": lambda: between(interleaved_zeros, 1, 4, 20, 1),
     "unaligned-pad": lambda: between(lambda s, x: s.Pad(x, [0, 0, 1, 2] * 2), 1, 8, 12, 20),
+    "unaligned-channel-pad": lambda: between(lambda s, x: s.Pad(x, [0, 1, 1] * 2), 1, 4, 7),
+    "many-axes": lambda: sketch(lambda s: s.Add(s.input(1, 2, 8, 8, 3, 17), 0.5)),
+    "repeated-part": lambda: sketch(
+        lambda s: s.Concat(x := s.Gather(s.input(3, 9, 1), [4, 2], axis=1), x, x, axis=2)
+    ),
     "infinite-constant": lambda: between(lambda s, x: s.Max(-np.inf, x), 1, 16, 8, 8),
     "conv-split-off-its-channels": of_case("shield-result"),
     "transposed-softmax": of_case("swap-attention-product"),

@@ -91,13 +91,15 @@ def tuned(job: Job, target: Target, plan: Plan) -> tuple[Plan, list[Noise]]:
 
     seen = {plan.tuning}
     gates = tuple(gate for gate in GATES if gate in present)
-    streams = ("centred", "turned") if has_streams(graph) else ()
-    consider(fold=True, strength=0.75)
-    for stream in streams:
-        consider(fold=True, stream=stream, strength=0.75)
     consider(fold=True, strength=0.75, gates=gates)
-    for strength in (1.0, 0.5, 0.0):
-        consider(fold=True, strength=strength, gates=best.plan.tuning.gates * bool(strength))
+    consider(fold=True, strength=0.75, gates=())
+    if has_streams(graph):
+        consider(fold=True, stream="turned", strength=0.75)
+        if not best.plan.tuning.stream and not gates:
+            consider(fold=True, stream="centred", strength=0.75)
+        consider(fold=True, split=True)
+    for strength in (0.95, 0.5):
+        consider(fold=True, strength=strength)
     return best.plan, [Noise(*pair) for pair in first.outputs.items()]
 
 

@@ -16,6 +16,7 @@ from rknn_legalize.precision import float16
 from rknn_legalize.precision.approximating import approximated
 from rknn_legalize.precision.bench import Bench
 from rknn_legalize.precision.equalizing import equalized
+from rknn_legalize.precision.outliers import split_outliers
 from rknn_legalize.precision.streams import restreamed
 from rknn_legalize.records import Finding, HostPart, Report
 from rknn_legalize.rewrite.decisions import Decision, Plan
@@ -66,7 +67,7 @@ def rewrite(job: Job, target: Target, plan: Plan, exact: bool = False) -> Attemp
     driver = Driver(RULES, lenient, job.runtime.evaluate, job.options.optimize, plan)
     report = start(job, graph := imported.graph, driver)
     joined = _split_or_warn(job, graph, driver, report)
-    graph = _tuned(graph, driver, job.bench if plan.tuning.strength else None)
+    graph = _tuned(graph, driver, job.bench if job.options.tune_int8 else None)
     if approximate and not exact:
         graph, report.approximations = approximated(graph, target, job.bench)
         driver.target = target
@@ -101,6 +102,8 @@ def _tuned(graph: Graph, driver: Driver, bench: Bench | None) -> Graph:
     if tuning.stream:
         driver.simplify(graph, "collapse")
         graph = restreamed(graph, driver.evaluate, turned=tuning.stream == "turned")
+    if tuning.split and bench:
+        graph = split_outliers(graph, bench)
     driver.run(graph)
     if tuning.strength and bench:
         graph = equalized(graph, bench, tuning.strength, tuning.gates)

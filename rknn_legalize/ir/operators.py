@@ -23,6 +23,7 @@ UNARY = ACTIVATIONS - {"PRelu"} | set(
     "Abs Neg Exp Log Sqrt Reciprocal Erf Sin Cos Floor Ceil Round Selu Celu Mish Softsign".split()
 )
 BINARY = frozenset(("Add", "Sub", "Mul", "Div", "Max", "Min", "Pow"))
+ELEMENTWISE = UNARY | BINARY | {"PRelu", "BatchNormalization", "Where"}
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 # Their results hold values of their first input, and nothing else.
 MOVES = frozenset(RESHAPES).union(

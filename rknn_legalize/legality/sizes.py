@@ -4,13 +4,12 @@ import math
 from collections.abc import Iterator
 
 from rknn_legalize.ir.graph import Node
-from rknn_legalize.ir.operators import BINARY, UNARY, permutation_of, reduced_axes
+from rknn_legalize.ir.operators import ELEMENTWISE, permutation_of, reduced_axes
 from rknn_legalize.ir.window import CONVOLUTIONS
 from rknn_legalize.targets import Target, forms
 from rknn_legalize.targets.transposes import transpose_fits
 from rknn_legalize.targets.violation import Violation, at_most
 
-ELEMENTWISE = UNARY | BINARY | {"PRelu", "BatchNormalization", "Where"}
 COPIES = ("Slice", "Split", "Concat", "Pad")
 POOLS = ("MaxPool", "AveragePool")
 LAYERS = (*sorted(ELEMENTWISE), *CONVOLUTIONS, *COPIES, *POOLS)

@@ -39,6 +39,7 @@ class Tuning:
 
     fold: bool = False  # scalar layers and gains, into the layers beside them
     stream: str = ""  # a transformer's: centred, or turned
+    split: bool = False  # outlier channels, into layers of their own
     strength: float = 0  # of the equalization of channels, up to 1
     gates: tuple[str, ...] = ()  # the activations that it passes through
 
@@ -47,6 +48,7 @@ class Tuning:
         steps = {
             "scalar layers and gains folded": self.fold,
             f"residual stream {self.stream}": self.stream,
+            "outlier channels split off": self.split,
             f"channels equalized at strength {self.strength:g}{through}": self.strength,
         }
         return [step for step, taken in steps.items() if taken]

@@ -169,6 +169,11 @@ _CLASSIFIERS: dict[str, Callable[[Node], str]] = {
     "Resize": _resize,
     "Cast": _cast,
     "Tile": _tile,
+    "Expand": lambda node: (
+        ""
+        if node.x.rank == 4 and node.x.shape[0] == node.y.shape[0] and node.y.rank == 4
+        else "not of a map"
+    ),
     "Clip": lambda node: (
         VARIABLE if any(t.static and t.data is None for t in node.inputs[1:]) else ""
     ),

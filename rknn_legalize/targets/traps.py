@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
-from rknn_legalize.ir.operators import RESHAPES, pads_of, permutation_of
+from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, pads_of, permutation_of
 from rknn_legalize.ir.window import window_of
 from rknn_legalize.targets import Target, chips
 from rknn_legalize.targets.profile import trap
@@ -186,6 +186,36 @@ def _pads_odd_channels(pad: Node) -> object:
     moved = [transpose.x] if (transpose := pad.x.made_by("Transpose")) else []  # it pads first
     odd = pad.y.rank > 2 and any(t.shape[1] % chips.CHANNEL_BLOCK for t in (pad.y, *moved))
     return odd and pad.y.dtype == FLOAT
+
+
+@avoid(
+    "unaligned-channel-pad",
+    "Pad",
+    "on the batch or the channels it may run on the CPU",
+    "optimizer.pad",
+)
+def _pads_channels(pad: Node) -> object:
+    pads = pads_of(pad) or [(0, 0)]
+    aligned = pad.y.rank == 4 and not any(pads[0]) and not pad.x.shape[1] % chips.CHANNEL_BLOCK
+    return any(map(any, pads[:2])) and not aligned and pad.y.dtype == FLOAT
+
+
+@avoid(
+    "many-axes",
+    " ".join(sorted(ELEMENTWISE - {"BatchNormalization"})),
+    "the toolkit fails on it with more than four axes",
+    "tensor.rank",
+)
+def _has_many_axes(node: Node) -> object:
+    return node.y.rank > 4
+
+
+@avoid(
+    "repeated-part", "Concat", "the toolkit fails on a part that it reads twice", "optimizer.repeat"
+)
+def _repeats_a_part(concat: Node) -> object:
+    parts = [part for part in concat.inputs if part.data is None]
+    return concat.y.rank != 4 and len(set(parts)) < len(parts)
 
 
 def has_padded_rows(conv: Node) -> bool:
