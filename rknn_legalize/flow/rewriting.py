@@ -103,6 +103,7 @@ def _tuned(graph: Graph, driver: Driver, bench: Bench | None) -> Graph:
         driver.simplify(graph, "collapse")
         graph = restreamed(graph, driver.evaluate, turned=tuning.stream == "turned")
     if tuning.split and bench:
+        driver.simplify(graph, "collapse", "streamline")
         graph = split_outliers(graph, bench)
     driver.run(graph)
     if tuning.strength and bench:
