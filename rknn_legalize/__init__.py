@@ -1,4 +1,4 @@
-"""Rewrites ONNX models to fit Rockchip NPUs, and proves that they compute the same."""
+"""Rewrites ONNX models to fit Rockchip NPUs, and checks that they compute the same."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from rknn_legalize.errors import (
 if TYPE_CHECKING:
     from rknn_legalize.api import Options, Report, Result, check, legalize
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "LegalizeError",
     "ModelError",

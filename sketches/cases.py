@@ -7,8 +7,9 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from rknn_legalize.passes import RULES
-from sketches.harness import legalized, ops
-from sketches.sketch import Sketch
+from rknn_legalize.rewrite.decisions import Plan, Remedy
+from sketches.harness import assert_close, assert_sound, attempt, fired, legalized, ops
+from sketches.sketch import Sketch, evaluate
 
 
 @dataclass
@@ -19,13 +20,26 @@ class Case:
     platform: str = "rv1103b"
     options: dict = field(default_factory=dict)
     ends_with: list | None = None  # the last operators of the result
+    way: int = 0  # of a rule that only a search applies: it is applied to the last node
 
     def model(self):
         s = Sketch()
         return s.model(self.draw(s, s.features(*self.shape)))
 
+    def result(self, **more):
+        model, plan = self.model(), Plan()
+        if self.rule and RULES[self.rule].stage in ("remedy", "memory"):
+            plan = plan.applying(Remedy(model.graph.node[-1].name, self.rule, self.way, "a test"))
+        return attempt(model, self.platform, plan, **self.options | more).result
+
     def check(self):
         """A rule that only reads a formula is not logged; `ends_with` shows that it fired."""
+        if self.rule and RULES[self.rule].stage in ("remedy", "memory"):
+            result = self.result()
+            assert self.rule in fired(result.report)
+            assert_sound(result.report)
+            assert_close(evaluate(result.model), evaluate(self.model()))
+            return
         logged = self.rule if self.rule and RULES[self.rule].stage != "recognize" else None
         result = legalized(self.model(), self.platform, logged, **self.options)
         if self.ends_with:
@@ -668,3 +682,17 @@ case(
 case("join-repeats-as-maps", lambda s, x: s.Concat(x, x, axis=2), shape=SIGNAL, **FULL)
 case("pad-as-concat channels", op("Pad", [0, 1, 1] * 2), shape=(1, 4, 7))
 case("log-softmax-by-definition", op("LogSoftmax", axis=1), **FULL)
+
+
+def stage(s, x):
+    y = s.Relu(s.conv(x, 16, 32, (3, 3), pads=[1] * 4))
+    y = s.Add(y, s.conv(s.Tanh(y), 32, 32, (5, 3), 32, pads=[2, 1] * 2))
+    return s.conv(y, 32, 8, (3, 3), pads=[1] * 4, strides=[2, 2])
+
+
+for way in range(3):
+    case(f"shield-inputs {way}", lambda s, x: s.Mul(x, s.Tanh(x)), way=way)
+    case(f"shield-outputs {way}", op("Tanh"), way=way)
+    case(f"compute-in-layout {way}", lambda s, x: s.Mul(s.Tanh(x), SLOPES), way=way)
+case("split-in-two", lambda s, x: s.Mul(s.Tanh(x), SLOPES), way=1)
+case("run-in-strips", stage, shape=SQUARE, way=1)

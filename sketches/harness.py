@@ -9,6 +9,7 @@ import onnx
 from rknn_legalize import Options
 from rknn_legalize.flow.job import Job, target_for
 from rknn_legalize.flow.run import check, legalize
+from rknn_legalize.flow.verifying import verified
 from rknn_legalize.verify.runtime import Runtime
 from sketches.sketch import evaluate, feeds_for
 
@@ -24,6 +25,12 @@ def shared_runtime():
 def run(model, platform="rv1103b", **options):
     chosen = Options(**options)
     return legalize(Job.load(model, chosen, shared_runtime()), target_for(platform, chosen))
+
+
+def attempt(model, platform, plan, **options):
+    """Verified, by a plan of the caller's."""
+    chosen = Options(**options)
+    return verified(Job.load(model, chosen, shared_runtime()), target_for(platform, chosen), plan)
 
 
 def diagnose(model, platform="rv1103b", **options):

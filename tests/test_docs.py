@@ -4,10 +4,10 @@ import re
 import onnx
 import pytest
 
-from benchmarks.tables import DOCS, TABLES, refreshed
 from rknn_legalize import Options, records
 from rknn_legalize.cli.arguments import parser
 from rknn_legalize.targets import measured
+from sketches.tables import DOCS, TABLES, refreshed
 
 PAGES = {page.name: page.read_text("utf-8") for page in DOCS.glob("*.md")}
 

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from rknn_legalize.passes import RULES
-from rknn_legalize.targets import FAMILIES, Target
+from rknn_legalize.targets import FAMILIES, TOOLKITS, Target
 from sketches.cases import CASES, Case, conditional, loop, recurrent
 from sketches.draws import graph_model, window_model
 from sketches.harness import fired, legalized, ops, run
+from sketches.networks import network_model
 from sketches.sketch import evaluate, feeds_for, sketch
 
 
@@ -22,25 +23,33 @@ def test_every_rule_has_a_case_and_states_its_identity():
 
 
 def assert_builds(toolkit, result, folder):
-    target = Target.of(result.report.platform)
-    result.save(path := folder / "model.onnx")
+    target = Target.of(result.report.platform, toolkit=toolkit.version)
+    result.save(path := folder / "model.onnx", folder / "head.onnx")
     build = toolkit.build(
         path, target.platform, [feeds_for(result.model)], target.precision == "int8"
     )
-    assert (build.outcome, build.log.errors) == ("built", [])
-    assert {layer.op for layer in build.log.cpu_layers} <= target.cpu_layers
+    assert (build.outcome, build.log.errors, build.lacking(target)) == ("built", [], [])
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_vendor_compiler_builds_the_rule(name, toolkit, tmp_path):
-    case = CASES[name]
-    assert_builds(toolkit, run(case.model(), case.platform, **case.options), tmp_path)
+    """An older runtime lacks the CPU layer that some rules leave, and the tool must say so."""
+    result = CASES[name].result(toolkit=toolkit.version)
+    if result.report.fits or toolkit.version == TOOLKITS[0]:
+        assert_builds(toolkit, result, tmp_path)
+    else:
+        assert all("--approximate" in each.advice for each in result.report.errors)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("seed", "op"), [(1, "Conv"), (2, "Conv"), (3, "ConvTranspose")])
 def test_vendor_compiler_builds_random_layers(seed, op, family, toolkit, tmp_path):
-    assert_builds(toolkit, run(window_model(seed, op), family), tmp_path)
+    assert_builds(toolkit, run(window_model(seed, op), family, toolkit=toolkit.version), tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_vendor_compiler_builds_random_networks(seed, toolkit, tmp_path):
+    assert_builds(toolkit, run(network_model(seed), "rk3588", toolkit=toolkit.version), tmp_path)
 
 
 @pytest.mark.parametrize("seed", range(28))

@@ -7,11 +7,14 @@ from pathlib import Path
 import onnx
 import pytest
 
-from rknn_legalize import ToolkitError
+from rknn_legalize import ToolkitError, UsageError
+from rknn_legalize.passes import RULES
+from rknn_legalize.targets import TOOLKITS
 from rknn_legalize.toolkit.log import read_log
 from rknn_legalize.toolkit.runner import Toolkit
-from sketches.harness import diagnose, run
-from sketches.sketch import feeds_for, sketch
+from sketches.cases import CASES
+from sketches.harness import assert_close, diagnose, ops, run
+from sketches.sketch import evaluate, feeds_for, sketch
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "model.onnx"
 ROWS = [
@@ -66,13 +69,55 @@ def test_example_fails_alone_and_builds_once_legalized(confirm, tmp_path, monkey
     assert set(os.listdir()) == before
 
 
-def test_overflow_is_traced_to_its_node(confirm):
-    def draw(s):
-        x = s.Tanh(s.features(1, 16, 39, 39))
-        return s.conv(s.Tanh(s.MaxPool(x, kernel_shape=[13, 13], strides=[13, 13])), 16, 8)
+def overflowing(s):
+    x = s.Tanh(s.features(1, 16, 39, 39))
+    return s.conv(s.Tanh(s.MaxPool(x, kernel_shape=[13, 13], strides=[13, 13])), 16, 8)
 
-    report = run(sketch(draw), ignore=["pool.kernel", "pool.stride"], **confirm).report
-    assert [(each.id, each.node) for each in report.errors] == [("toolkit.build", "maxpool2")]
+
+UNPREDICTED = {"ignore": ["pool.kernel", "pool.stride"]}
+
+
+def test_overflow_is_repaired_and_a_second_run_builds_nothing(confirm):
+    first, second = (run(sketch(overflowing), **UNPREDICTED, **confirm) for _ in "ab")
+    (repair,) = first.report.repairs
+    assert (first.report.fits, repair.nodes, bool(repair.cure)) == (True, ["maxpool2"], True)
+    assert (second.report.builds, second.model) == (0, first.model)
+    assert_close(evaluate(first.model), evaluate(sketch(overflowing)))
+
+
+def test_refusal_is_repaired_by_search_alone(confirm):
+    def draw(s):
+        x = s.Flatten(s.GlobalAveragePool(s.features(1, 16, 4, 4)))
+        return s.Add(*(s.Gemm(x, s.noise(10, 16), s.noise(10), transB=1) for _ in "ab"))
+
+    report = run(sketch(draw), ignore=["merge-linear-layers"], **confirm).report
+    assert report.fits and "refused" in report.repairs[0].failure
+
+
+def test_overflow_without_a_cure_is_traced_to_its_node(confirm):
+    rules = [each.id for each in RULES.values() if "MaxPool" in (each.ops or ["MaxPool"])]
+    result = run(sketch(overflowing), ignore=UNPREDICTED["ignore"] + rules, **confirm)
+    assert [(each.id, each.node) for each in result.report.errors] == [
+        ("toolkit.build", "maxpool2")
+    ]
+    assert ops(result.failing_region) == ["MaxPool"]
+    assert "maxpool2" not in str(result.failing_region)
+
+
+def test_search_stops_at_its_budget(confirm):
+    report = run(sketch(overflowing), confirm_builds=2, **UNPREDICTED, **confirm).report
+    assert not report.fits and any("--confirm-builds" in note for note in report.notes)
+
+
+def test_optimizing_with_the_compiler_is_no_worse_than_the_original(confirm):
+    report = run(CASES["deconv-by-phases optimized"].model(), optimize=True, **confirm).report
+    assert report.compiled.cycles < report.compiled_before.cycles
+
+
+def test_conflicting_release_is_a_usage_error(confirm, toolkit):
+    other = next(each for each in TOOLKITS if each != toolkit.version)
+    with pytest.raises(UsageError, match=f"has rknn-toolkit2 {toolkit.version}"):
+        run(sketch(overflowing), toolkit=other, **confirm)
 
 
 def test_cpu_layer_that_the_chip_lacks_is_named(confirm):

@@ -1,0 +1,103 @@
+"""The package's layers, and the rules as values."""
+
+import ast
+import dataclasses
+import re
+from pathlib import Path
+
+import pytest
+
+from rknn_legalize.passes import RULES
+from rknn_legalize.rewrite.decisions import Plan
+from rknn_legalize.rewrite.rules import RuleSet, rule
+from rknn_legalize.targets import PLATFORMS, TOOLKITS, measured
+from rknn_legalize.targets.profile import form, trap
+from sketches import edges
+from sketches.cases import CASES
+from sketches.harness import attempt, fired
+
+ROOT = Path(__file__).parent.parent
+LAYERS = """errors options records ir targets formats legality rewrite passes verify toolkit
+    partition precision flow reports cli api""".split()
+
+
+def files_of(layer):
+    place = ROOT / "passes" if layer == "passes" else ROOT / "rknn_legalize" / layer
+    return sorted(place.rglob("*.py")) or [place.with_suffix(".py")]
+
+
+def imports(file):
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_layer_imports_only_from_those_above_it(layer):
+    allowed = {"__version__", *LAYERS[: LAYERS.index(layer) + 1]}
+    for file in files_of(layer):
+        own = {name.split(".")[1] for name in imports(file) if name.startswith("rknn_legalize.")}
+        assert own <= allowed, file
+
+
+def test_every_module_is_in_a_layer():
+    entries = {path.stem for path in (ROOT / "rknn_legalize").iterdir() if path.name[0] != "_"}
+    assert entries - {"py"} == set(LAYERS)
+
+
+@pytest.mark.parametrize(
+    ("folder", "barred"),
+    [("sketches", ("tests", "benchmarks")), ("benchmarks", ("tests",)), ("tests", ("benchmarks",))],
+)
+def test_tests_and_benchmarks_share_only_sketches(folder, barred):
+    for file in (ROOT / folder).glob("*.py"):
+        assert not [name for name in imports(file) if name.startswith(barred)], file
+
+
+@pytest.mark.parametrize("layer", sorted(set(LAYERS) - {"targets"}))
+def test_only_targets_name_a_chip_or_a_release(layer):
+    names = "|".join(map(re.escape, [*PLATFORMS, *TOOLKITS]))
+    for file in files_of(layer):
+        tree = ast.parse(file.read_text("utf-8"))
+        texts = [
+            n.value
+            for n in ast.walk(tree)
+            if isinstance(n, ast.Constant) and isinstance(n.value, str)
+        ]
+        assert not [text for text in texts if re.search(names, text)], file
+
+
+@pytest.mark.parametrize(
+    "mistake", [{"stage": "simplfy"}, {"repairs": "conv.kernal"}, {"op": "Cnov"}]
+)
+def test_misspelt_rule_fails_where_it_is_defined(mistake):
+    with pytest.raises(ValueError, match="does not exist"):
+        rule(mistake.pop("op", "Conv"), **mistake)(lambda node, target, b: None)
+
+
+def test_repeated_name_form_or_trap_fails():
+    first = RULES["split-kernel"]
+    with pytest.raises(ValueError, match="two rules"):
+        RuleSet([first, dataclasses.replace(first)])
+    for lookup in (form, trap):
+        with pytest.raises(LookupError):
+            lookup("Sofmax")
+
+
+@pytest.mark.parametrize("toolkit", TOOLKITS)
+def test_profile_is_whole_and_each_fact_has_its_probe(toolkit):
+    assert measured("bounds", toolkit).keys() == edges.BOUNDS.keys()
+    assert measured("traps", toolkit).keys() == edges.TRAPS.keys()
+    assert measured("placement", toolkit)["forms"].keys() == measured("placement")["forms"].keys()
+
+
+def test_run_is_replayed_with_one_decision_changed():
+    model = CASES["insert-zeros"].model()
+    first = attempt(model, "rv1103b", Plan())
+    assert attempt(model, "rv1103b", Plan()).result.model == first.result.model
+    decision = next(each for each in first.decisions if each.taken.rule == "insert-zeros")
+    other = attempt(model, "rv1103b", Plan().choosing(decision, None, "a trial"))
+    assert decision.taken not in [each.taken for each in other.decisions]
+    assert fired(other.report) != fired(first.report)
