@@ -9,17 +9,17 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks.tables import table
 from rknn_legalize import legalize
 from rknn_legalize.records import Compiled
-from rknn_legalize.targets import PLATFORMS, chips
+from rknn_legalize.targets import Target
+from sketches.tables import table
 
 
-def verdict(build: Compiled | None, platform: str) -> str:
+def verdict(build: Compiled | None, target: Target) -> str:
     assert build
     if build.outcome != "built":
         return build.outcome
-    if not chips.cpu_layers(PLATFORMS[platform]).issuperset(build.cpu_layers):
+    if not target.cpu_layers.issuperset(build.cpu_layers):
         return "lacks a layer"
     return "cpu" if build.cpu_layers else "npu"
 
@@ -39,7 +39,11 @@ def main() -> None:
         for platform in platforms:
             report = legalize(path, platform, fixed_inputs=fixed, **options).report
             builds = report.compiled_before, report.compiled
-            rows[-1].append(" → ".join(verdict(build, platform) for build in builds))
+            rows[-1].append(
+                " → ".join(
+                    verdict(build, Target.of(platform, toolkit=report.toolkit)) for build in builds
+                )
+            )
     print(table(["Network", *platforms], rows))
 
 

@@ -5,10 +5,17 @@ import math
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
-from rknn_legalize.ir.graph import FLOAT, Node, Tensor
+from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import ceil_div
-from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, merged, permutation_of, slices_of
-from rknn_legalize.passes.blocks.maps import barrier
+from rknn_legalize.ir.operators import (
+    ALONG_ONE_AXIS,
+    ELEMENTWISE,
+    RESHAPES,
+    merged,
+    permutation_of,
+    slices_of,
+)
+from rknn_legalize.passes.blocks.maps import barrier, take
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 from rknn_legalize.targets.transposes import transpose_fits
@@ -152,9 +159,44 @@ def merge_axes(node: Node, target: Target, b: Builder) -> Tensor:
 
 @rule("Concat", repairs="optimizer.repeat")
 def join_repeats_as_maps(node: Node, target: Target, b: Builder) -> Tensor:
-    """Concat(x, x) = Reshape(Concat(x', x')), with x' a map"""
+    """Concat(x, x) = Concat(x, 1 x), as maps"""
     axis, shape = node.attrs["axis"] % node.y.rank, node.y.shape
     outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-    maps = {x: b.reshape(x, 1, outer, -1, inner) for x in node.inputs}
-    maps = {x: barrier(b, y) if y.data is None and y.dtype == FLOAT else y for x, y in maps.items()}
-    return b.reshape(b.concat([maps[x] for x in node.inputs], 2), *shape)
+    latest, parts = dict[Tensor, Tensor](), []
+    for x in node.inputs:
+        view = x if node.y.rank == 4 else b.reshape(x, 1, outer, -1, inner)
+        # Each copy is made from the last, or the toolkit would make them one again.
+        latest[x] = barrier(b, latest[x]) if x in latest and x.data is None else view
+        parts.append(latest[x])
+    return b.reshape(b.concat(parts, axis if node.y.rank == 4 else 2), *shape)
+
+
+@rule(*sorted(ALONG_ONE_AXIS), repairs="tensor.rank")
+def fold_other_axes(node: Node, target: Target, b: Builder) -> Tensor:
+    """f(x) along an axis = Reshape(f([1, the axes before, that axis, the axes after]))"""
+    x, shape = node.x, node.y.shape
+
+    def around(tensor: Tensor, axis: int) -> Tensor:
+        return b.reshape(tensor, 1, math.prod(tensor.shape[:axis]), tensor.shape[axis], -1)
+
+    if node.op == "Slice":
+        require(kept := slices_of(node), "its parameters are not constant")
+        for axis, indices in enumerate(kept or ()):
+            if indices != range(x.shape[axis]):
+                x = b.reshape(
+                    take(b, around(x, axis), 2, indices), *x.shape[:axis], -1, *x.shape[axis + 1 :]
+                )
+        return x
+    if node.op == "MatMul":
+        left, right = node.inputs
+        alike = right.rank == 2 or (left.shape[:-2] == right.shape[:-2] and right.rank > 2)
+        require(alike, "its operands are broadcast")
+        operands = [t if t.rank == 2 else around(t, t.rank - 2) for t in (left, right)]
+        return b.reshape(b.MatMul(*operands), *shape)
+    require(not node.outputs[1:], "its mean or deviation is used")
+    axis = node.attrs["axis"] % x.rank
+    if node.op != "LayerNormalization" and axis < x.rank - 1:
+        return b.reshape(b.copy(node, around(x, axis), axis=2)[0], *shape)
+    rows = b.reshape(x, 1, 1, math.prod(shape[:axis]), -1)
+    gains = [b.reshape(b.Expand(each, shape[axis:]), -1) for each in node.inputs[1:]]
+    return b.reshape(b.copy(node, rows, *gains, axis=3)[0], *shape)

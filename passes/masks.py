@@ -6,6 +6,7 @@ from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
 from rknn_legalize.ir.operators import MOVES
+from rknn_legalize.passes.blocks.maps import map_shape
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 from rknn_legalize.targets.forms import placement_of
@@ -24,6 +25,8 @@ def simplify_logic(node: Node, target: Target, b: Builder) -> Tensor | None:
                     return x
         case "Not" if negation:
             return negation.x
+        case "Where" if node.inputs[1] is node.inputs[2] and node.inputs[1].shape == node.y.shape:
+            return node.inputs[1]
         case "Where" if negation:
             return b.Where(negation.x, node.inputs[2], node.inputs[1])
         case "Where" if node.x.scalar is not None:
@@ -127,3 +130,22 @@ def mask_as_floats(node: Node, target: Target, b: Builder) -> Tensor | None:
         after.kind == "IsNaN" for each in readers if each.outputs for after in each.y.readers
     )
     return _blend(b, node, LOWEST if before_softmax and not guarded else -np.inf)
+
+
+@rule("Where", repairs="optimizer.where")
+def select_by_blending(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """Where(m, a, b) = a m + b (1 - m), for a constant m and finite a and b"""
+    return _blend(b, node, -np.inf) if node.x.data is not None else None
+
+
+@rule("Where", repairs="optimizer.where")
+def select_between_maps(node: Node, target: Target, b: Builder) -> Tensor:
+    """Where(m, a, b) = Reshape(Where(m', a', b')), with each spread to a whole map"""
+    shape, maps = np.array(node.y.shape, np.int64), []
+    for x in node.inputs:
+        if x is not node.x and x.data is not None and x.size == 1:
+            maps.append(b.reshape(x))
+        else:
+            whole = x if x.shape == node.y.shape else b.Expand(x, shape)
+            maps.append(b.reshape(whole, *map_shape(node.y.shape)))
+    return b.reshape(b.Where(*maps), *node.y.shape)

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 from rknn_legalize.passes import RULES
 from rknn_legalize.rewrite.decisions import Plan, Remedy
 from sketches.harness import assert_close, assert_sound, attempt, fired, legalized, ops
-from sketches.sketch import Sketch, evaluate
+from sketches.sketch import Sketch, evaluate, feeds_for
 
 
 @dataclass
@@ -30,15 +30,18 @@ class Case:
         model, plan = self.model(), Plan()
         if self.rule and RULES[self.rule].stage in ("remedy", "memory"):
             plan = plan.applying(Remedy(model.graph.node[-1].name, self.rule, self.way, "a test"))
+        if self.options.get("approximate"):
+            more["data"] = [feeds_for(model)]
         return attempt(model, self.platform, plan, **self.options | more).result
 
     def check(self):
         """A rule that only reads a formula is not logged; `ends_with` shows that it fired."""
-        if self.rule and RULES[self.rule].stage in ("remedy", "memory"):
+        inexact = self.options.get("approximate")
+        if inexact or (self.rule and RULES[self.rule].stage in ("remedy", "memory")):
             result = self.result()
             assert self.rule in fired(result.report)
             assert_sound(result.report)
-            assert_close(evaluate(result.model), evaluate(self.model()))
+            assert_close(evaluate(result.model), evaluate(self.model()), 1e-3 if inexact else 1e-4)
             return
         logged = self.rule if self.rule and RULES[self.rule].stage != "recognize" else None
         result = legalized(self.model(), self.platform, logged, **self.options)
@@ -681,7 +684,7 @@ case(
 )
 case("join-repeats-as-maps", lambda s, x: s.Concat(x, x, axis=2), shape=SIGNAL, **FULL)
 case("pad-as-concat channels", op("Pad", [0, 1, 1] * 2), shape=(1, 4, 7))
-case("log-softmax-by-definition", op("LogSoftmax", axis=1), **FULL)
+case("log-softmax-by-definition", op("LogSoftmax", axis=1), options={"approximate": True})
 
 
 def stage(s, x):
@@ -696,3 +699,23 @@ for way in range(3):
     case(f"compute-in-layout {way}", lambda s, x: s.Mul(s.Tanh(x), SLOPES), way=way)
 case("split-in-two", lambda s, x: s.Mul(s.Tanh(x), SLOPES), way=1)
 case("run-in-strips", stage, shape=SQUARE, way=1)
+case(
+    "select-by-blending",
+    lambda s, x: s.Where(np.arange(20) % 3 > 0, x, s.Tanh(x)),
+    options=without("select-between-maps"),
+)
+case(
+    "select-between-maps",
+    lambda s, x: s.Where(s.input(1, 16, 12, 20, dtype="bool"), x, s.GlobalMaxPool(x)),
+    **FULL,
+)
+for name, draw in {
+    "slice": op("Slice", [3], [99], [4]),
+    "softmax": op("Softmax", axis=3),
+    "product": op("MatMul", np.ones((20, 3))),
+}.items():
+    case(
+        f"fold-other-axes {name}",
+        lambda s, x, draw=draw: draw(s, s.Reshape(x, [1, 4, 4, 12, 20])),
+        **FULL,
+    )

@@ -29,9 +29,9 @@ def dilated(n, group):
 
 
 def buffered(n):
-    channels = max(n // 625 // 16, 1) * 16  # the dilated kernel covers 25 x 25
+    channels = max(n // 169 // 16, 1) * 16  # the dilated kernel covers 13 x 13
     return between(
-        lambda s, x: s.conv(x, channels, 16, (3, 3), dilations=[12, 12]), 1, channels, 28, 28
+        lambda s, x: s.conv(x, channels, 16, (3, 3), dilations=[6, 6]), 1, channels, 28, 28
     )
 
 
@@ -131,6 +131,7 @@ TRAPS = {
     "repeated-part": lambda: sketch(
         lambda s: s.Concat(x := s.Gather(s.input(3, 9, 1), [4, 2], axis=1), x, x, axis=2)
     ),
+    "irregular-where": of_case("select-between-maps"),
     "infinite-constant": lambda: between(lambda s, x: s.Max(-np.inf, x), 1, 16, 8, 8),
     "conv-split-off-its-channels": of_case("shield-result"),
     "transposed-softmax": of_case("swap-attention-product"),

@@ -37,7 +37,7 @@ def transformer(s):
         wide = np.where(np.arange(128) == 5, 30.0, 1.0)
         hidden = s.Add(s.MatMul(normal, s.noise(128, 32).T * wide), s.noise(128))
         x = s.Add(x, s.MatMul(s.Mul(hidden, s.Sigmoid(hidden)), s.noise(32, 128).T / wide[:, None]))
-    return linear(s, s.LayerNormalization(x, 8 / loud, s.noise(32)), 32, 8)
+    return linear(s, s.LayerNormalization(x, 8 / loud, s.noise(32)), 32, 256)
 
 
 TUNABLE = {

@@ -71,6 +71,7 @@ MODELS = {
     "optimizer.gather": CASES["keep-pieces-apart"].model(),
     "optimizer.pad": edges.TRAPS["unaligned-channel-pad"](),
     "optimizer.repeat": edges.TRAPS["repeated-part"](),
+    "optimizer.where": edges.TRAPS["irregular-where"](),
     "tensor.rank": edges.TRAPS["many-axes"](),
     "op.unsupported": sketch(lambda s: s.Atan(s.input(4))),
     "op.cpu": sketch(lambda s: s.Exp(s.input(4))),

@@ -73,7 +73,7 @@ def parser() -> argparse.ArgumentParser:
     add("input", "the ONNX model", "IN", nargs="?", type=Path)
     add("output", "where to write the result; it may be IN", "OUT", nargs="?", type=Path)
     add("-p --platform", ", ".join(sorted(PLATFORMS)) + "; or all, with --check", "CHIP")
-    add("--precision", "how it will be built; default int8, and fp16 on rk2118", "int8|fp16")
+    add("--precision", "how it will be built; default int8, where the chip has it", "int8|fp16")
     add(
         "--toolkit",
         f"the release to fit; default {TOOLKITS[0]}, or the one that --confirm finds",

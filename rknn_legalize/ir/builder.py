@@ -95,6 +95,8 @@ class Builder:
         return x if x.shape == shape else self.Reshape(x, np.array(shape, np.int64))
 
     def transpose(self, x: Tensor, *perm: int) -> Tensor:
+        if list(perm) == sorted(perm):
+            return x
         if earlier := x.made_by("Transpose"):
             return self.transpose(earlier.x, *(permutation_of(earlier)[axis] for axis in perm))
         moved = [axis for axis in perm if x.shape[axis] > 1]

@@ -24,6 +24,7 @@ UNARY = ACTIVATIONS - {"PRelu"} | set(
 )
 BINARY = frozenset(("Add", "Sub", "Mul", "Div", "Max", "Min", "Pow"))
 ELEMENTWISE = UNARY | BINARY | {"PRelu", "BatchNormalization", "Where"}
+ALONG_ONE_AXIS = frozenset(("Softmax", "LogSoftmax", "Slice", "LayerNormalization", "MatMul"))
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 # Their results hold values of their first input, and nothing else.
 MOVES = frozenset(RESHAPES).union(

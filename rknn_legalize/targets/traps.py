@@ -6,7 +6,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
-from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, pads_of, permutation_of
+from rknn_legalize.ir.operators import (
+    ALONG_ONE_AXIS,
+    ELEMENTWISE,
+    RESHAPES,
+    pads_of,
+    permutation_of,
+)
 from rknn_legalize.ir.window import window_of
 from rknn_legalize.targets import Target, chips
 from rknn_legalize.targets.profile import trap
@@ -202,12 +208,12 @@ def _pads_channels(pad: Node) -> object:
 
 @avoid(
     "many-axes",
-    " ".join(sorted(ELEMENTWISE - {"BatchNormalization"})),
+    " ".join(sorted(ELEMENTWISE - {"BatchNormalization"} | ALONG_ONE_AXIS)),
     "the toolkit fails on it with more than four axes",
     "tensor.rank",
 )
 def _has_many_axes(node: Node) -> object:
-    return node.y.rank > 4
+    return node.y.rank > 4 and (node.kind in ELEMENTWISE or node.x.rank > 4)
 
 
 @avoid(
@@ -215,7 +221,22 @@ def _has_many_axes(node: Node) -> object:
 )
 def _repeats_a_part(concat: Node) -> object:
     parts = [part for part in concat.inputs if part.data is None]
-    return concat.y.rank != 4 and len(set(parts)) < len(parts)
+    reshaped = any(part.made_by(*RESHAPES) for part in parts)
+    flattened = any(reader.kind in RESHAPES for reader in concat.y.readers)
+    return (concat.y.rank != 4 or reshaped or flattened) and len(set(parts)) < len(parts)
+
+
+@avoid(
+    "irregular-where",
+    "Where",
+    "the compiler crashes on it, unless it chooses between whole maps",
+    "optimizer.where",
+)
+def _chooses_irregularly(where: Node) -> object:
+    flags, variables = where.x, [each for each in where.inputs[1:] if each.data is None]
+    spread = any(each.shape != where.y.shape for each in variables)
+    fixed = flags.data is not None and (where.y.rank != 4 or flags.rank < 2)
+    return where.y.dtype == FLOAT and (spread or fixed)
 
 
 def has_padded_rows(conv: Node) -> bool:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.samples import Sample
@@ -63,7 +64,9 @@ class Compiler:
             f"Building {what} with rknn-toolkit2 (build {self.asked} of at most {self.most_builds})"
         )
         path = write_scratch(source, toolkit.scratch / "model.onnx")
-        build = toolkit.build(path, platform, ordered(), quantize, simulate, scaling, keep, limit)
+        build = toolkit.build(
+            path, platform, ordered(), quantize, islice(ordered(), simulate), scaling, keep, limit
+        )
         cache.store(entry, build)
         self.made += 1
         return build

@@ -109,39 +109,44 @@ class Toolkit:
         platform: str,
         samples: Iterable[Mapping[str, np.ndarray]],
         quantize: bool = True,
-        simulate: int = 0,
+        tests: Iterable[Mapping[str, np.ndarray]] = (),
         scaling: Scaling = (),
         keep: bool = False,
         timeout: int | None = None,
     ) -> Build:
-        """Calibrates on `samples`, and simulates the first few.
+        """Calibrates on `samples`, and simulates on `tests`.
 
         Their arrays stand in the order of the model's inputs, and before any `scaling`.
         """
-        worker, files = self._started(), []
-        folder = Path(tempfile.mkdtemp(dir=self.scratch))
-        for index, sample in enumerate(samples):
-            files.append([f"{index}_{position}.npy" for position in range(len(sample))])
-            for file, array in zip(files[-1], sample.values(), strict=True):
-                np.save(folder / file, array)
+        worker, folder = self._started(), Path(tempfile.mkdtemp(dir=self.scratch))
+        files, simulated = _saved(samples, folder, "sample"), _saved(tests, folder, "test")
         job = {
             "model": str(model.resolve()),
             "folder": str(folder),
             "platform": platform,
             "samples": files,
             "quantize": quantize,
-            "simulated": files[:simulate],
+            "simulated": simulated,
             "scaling": list(scaling),
             "timeout": timeout or self.timeout,
         }
         began = time.monotonic()
         print(json.dumps(job), file=worker.stdin, flush=True)
-        build = _collect(folder, self._answer()["code"], len(files[:simulate]))
+        build = _collect(folder, self._answer()["code"], len(simulated))
         build.seconds = time.monotonic() - began
         if keep and build.outcome == "built":
             build.file = (folder / "model.rknn").read_bytes()
         shutil.rmtree(folder)
         return build
+
+
+def _saved(samples: Iterable[Mapping[str, np.ndarray]], folder: Path, stem: str) -> list[list[str]]:
+    files = []
+    for index, sample in enumerate(samples):
+        files.append([f"{stem}{index}_{position}.npy" for position in range(len(sample))])
+        for file, array in zip(files[-1], sample.values(), strict=True):
+            np.save(folder / file, array)
+    return files
 
 
 def _collect(folder: Path, code: int, simulated: int) -> Build:
