@@ -15,7 +15,7 @@ import pytest
 
 import rknn_legalize
 from rknn_legalize.cli.command import main
-from rknn_legalize.formats import save
+from rknn_legalize.formats import save, spilling
 from rknn_legalize.targets import PLATFORMS
 from sketches.harness import assert_close
 from sketches.sketch import evaluate, sketch
@@ -198,6 +198,14 @@ def test_model_too_large_for_one_file_gets_a_data_file(monkeypatch):
     monkeypatch.setattr(save, "INLINE_LIMIT", 100)
     rknn_legalize.legalize(EXAMPLE, "rv1103b").save("out.onnx")
     assert files() == ["out.onnx", "out.onnx.data"]
+
+
+def test_large_model_written_in_pieces_is_the_same_model(monkeypatch):
+    monkeypatch.setattr(save, "STREAM_LIMIT", 100)
+    monkeypatch.setattr(spilling, "HEAVY", 100)
+    (result := rknn_legalize.legalize(EXAMPLE, "rv1103b")).save("out.onnx")
+    assert onnx.load("out.onnx") == result.model
+    assert_close(evaluate(result.model), evaluate(onnx.load(EXAMPLE)))
 
 
 def test_full_disk_leaves_out_as_it_was():

@@ -14,6 +14,7 @@ from rknn_legalize.formats.files import Source, read
 from rknn_legalize.formats.importer import Imported, import_graph
 from rknn_legalize.formats.samples import Sample, Samples, given_samples, spread
 from rknn_legalize.formats.save import write_scratch
+from rknn_legalize.formats.spilling import spill
 from rknn_legalize.formats.tidy import opset_of, tidy
 from rknn_legalize.ir.builder import Declined
 from rknn_legalize.ir.graph import OPSET, Tensor
@@ -72,6 +73,7 @@ class Job:
         job = cls(read(model), options, runtime)
         with job.guarded():
             tidy(job.source, job.notes)
+            spill(job.source)
             job.whole = job.source.copy()
             job.symbolic = interface.apply_options(job.source, options, runtime.evaluate, job.notes)
             if (opset := opset_of(job.source.model)) != OPSET:

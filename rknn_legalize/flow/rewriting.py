@@ -137,7 +137,7 @@ def _peaks_of_original(job: Job, names: list[str]) -> dict[str, float]:
         return {}
     try:
         with Slot(job.runtime, [with_probes(job.reference, peaks)]) as original:
-            for sample in job.samples:
+            for sample in job.samples[:1] if job.options.data is None else job.bench.samples:
                 for name, (low, high) in original.run(sample).extremes(peaks).items():
                     peaks[name] = max(peaks[name], -low, high)
     except RuntimeFailure:

@@ -1,60 +1,40 @@
 """Verifies an attempt, and undoes the rewrites that change the result."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from rknn_legalize.errors import VerificationError
 from rknn_legalize.flow.approximation import hold_to_bound
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.rewriting import Attempt, rewrite
+from rknn_legalize.flow.trials import Trials, faint_output
 from rknn_legalize.passes import RULES
 from rknn_legalize.precision import float16
-from rknn_legalize.records import Undone, Verification
+from rknn_legalize.records import Report, Undone, Verification
 from rknn_legalize.rewrite.decisions import Choice, Decision, Plan, Tuning
 from rknn_legalize.targets import Target
 from rknn_legalize.verify.examiner import Fault
-from rknn_legalize.verify.inputs import HARD, ORDINARY, drawn
 from rknn_legalize.verify.pair import Pair
-from rknn_legalize.verify.verifier import GIVEN, Trial, Verdict, verify
+from rknn_legalize.verify.verifier import Verdict, verify
 
 Round = tuple[Fault, list[Decision]]  # and what was undone for it
 MAX_UNDOINGS = 12
 STRIKES = 3  # a rule that is at fault this often is undone everywhere
-QUIET = 0.5  # a Sigmoid whose results stay below this is tried on more inputs
-MORE_DRAWS = 12  # of which one in four showed that rounding moves PP-OCR's detector
 
 
-@dataclass
-class Trials:
-    """Drawn or read anew on each pass, so that only one is in memory."""
-
-    job: Job
-    more_draws: int = 0
-
-    def __iter__(self) -> Iterator[Trial]:
-        job, seed = self.job, self.job.options.seed
-        kinds = list(ORDINARY) if job.options.data is None else [GIVEN] * len(job.samples)
-        for kind, sample in zip(kinds, job.samples, strict=True):
-            yield Trial(kind, sample, ordinary=True)
-        for offset in range(1, 1 + self.more_draws):
-            yield Trial("random", drawn(job.inputs, "random", seed + offset), ordinary=True)
-        for kind in HARD:
-            yield Trial(kind, drawn(job.inputs, kind, seed), ordinary=False)
-
-
-def judge(job: Job, target: Target, attempt: Attempt, more_draws: int = 0) -> Verdict:
+def judge(job: Job, target: Target, attempt: Attempt) -> Verdict:
     job.options.progress("Verifying in onnxruntime")
     rewritten = dict.fromkeys(attempt.converted, "opset conversion")
     rewritten |= {name: each.taken.rule for each in attempt.decisions for name in each.tensors}
     pair = Pair(job.reference, attempt.result.chain(), job.types, rewritten)
-    watched = float16.watched(attempt.graph, target) + _gates(job)
-    return verify(pair, job.runtime, Trials(job, more_draws), job.options.tolerance, watched)
+    watched = float16.watched(attempt.graph, target)
+    return verify(pair, job.runtime, Trials(job), job.options.tolerance, watched)
 
 
 def verified(job: Job, target: Target, plan: Plan) -> Attempt:
     """Raises VerificationError if no undoing gives an equal model."""
     undone: list[Undone] = []
+    plan = plan.without_extras() if (faint := faint_output(job)) else plan
     attempt, verdict = _undo_faults(job, target, rewrite(job, target, plan, exact=True), undone)
     attempt, verdict = _undo_rounding(job, target, attempt, verdict, undone)
     if job.options.approximate:  # all else has been verified exactly
@@ -63,6 +43,10 @@ def verified(job: Job, target: Target, plan: Plan) -> Attempt:
         hold_to_bound(job, attempt)
     report = attempt.report
     report.verification, report.undone = verdict.verification, undone
+    if faint:
+        _note_no_extras(
+            job, report, f'on some random inputs "{faint}" is so near 0 that mere rounding shows'
+        )
     report.warnings += _waiver_warnings(verdict.verification)
     report.warnings += float16.overflow_warnings(verdict.peaks)
     return attempt
@@ -123,21 +107,11 @@ def _without(plan: Plan, decisions: list[Decision], reason: str, undone: list[Un
     return plan.barring(choices, reason)
 
 
-def _gates(job: Job) -> list[str]:
-    graph = job.reference.model.graph
-    gates = {node.output[0] for node in graph.node if node.op_type == "Sigmoid"}
-    return [value.name for value in graph.output if value.name in gates]
-
-
 def _undo_rounding(
     job: Job, target: Target, attempt: Attempt, verdict: Verdict, undone: list[Undone]
 ) -> tuple[Attempt, Verdict]:
     """Where mere rounding shows at an output, leaves out what no limit asks for, if that helps."""
     optional = [each for each in attempt.decisions if not each.needed]
-    quiet = any(0 < verdict.peaks.get(name, 1) < QUIET for name in _gates(job))
-    draws = MORE_DRAWS if optional and quiet and job.options.data is None else 0
-    if draws and not verdict.tipped_ordinarily:
-        verdict = longer if not (longer := judge(job, target, attempt, draws)).fault else verdict
     if not optional or not verdict.tipped_ordinarily:
         return attempt, verdict
     output = verdict.verification.waived[0].output
@@ -150,11 +124,15 @@ def _undo_rounding(
     if again.fault or not fewer or plain.report.fits < attempt.report.fits:
         return attempt, verdict
     undone += more
-    hint = " Real inputs (--data) may lift this." * (job.options.data is None)
-    plain.report.notes.append(f"Nothing was folded or fused, since {reason}.{hint}")
-    if job.options.optimize:
-        plain.report.warnings.append(f"--optimize was left out, since {reason}.{hint}")
+    _note_no_extras(job, plain.report, reason)
     return plain, again
+
+
+def _note_no_extras(job: Job, report: Report, reason: str) -> None:
+    hint = " Real inputs (--data) may lift this." * (job.options.data is None)
+    report.notes.append(f"Nothing was folded or fused, since {reason}.{hint}")
+    if job.options.optimize:
+        report.warnings.append(f"--optimize was left out, since {reason}.{hint}")
 
 
 def _waiver_warnings(verification: Verification) -> list[str]:

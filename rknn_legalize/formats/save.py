@@ -20,8 +20,10 @@ from rknn_legalize.formats.files import Source
 from rknn_legalize.targets import spelling
 
 INLINE_LIMIT = 2_000_000_000  # bytes of weights; protobuf stops at 2 GiB
+STREAM_LIMIT = 1 << 26  # bytes of weights, past which a file is written in pieces
 _SMALL = 1024  # bytes; shape inference must be able to read these
 _ALIGNMENT = 64
+_GRAPH_FIELD = bytes([7 << 3 | 2])  # ModelProto's field 7, which its length follows
 
 
 def _inline(name: str, array: np.ndarray) -> TensorProto:
@@ -54,6 +56,25 @@ def _append(data: BinaryIO, location: str, array: np.ndarray) -> tuple[str, int]
     offset = data.tell()
     data.write(np.ascontiguousarray(array).data)
     return location, offset
+
+
+def _varint(number: int) -> bytes:
+    """As protobuf writes the one number of this message, after a byte for its field."""
+    return onnx.ModelProto(ir_version=number).SerializeToString()[1:]
+
+
+def _write_inline(source: Source, file: BinaryIO) -> None:
+    """One weight at a time, since a whole model and its bytes would be two more copies of all."""
+
+    def fields() -> Iterator[bytes]:
+        yield source.model.graph.SerializeToString()
+        for name, array in source.weights.items():
+            yield onnx.GraphProto(initializer=[_inline(name, array)]).SerializeToString()
+
+    rest = source.copy().model
+    rest.ClearField("graph")
+    file.write(rest.SerializeToString() + _GRAPH_FIELD + _varint(sum(map(len, fields()))))
+    file.writelines(fields())
 
 
 def write_scratch(source: Source, path: Path) -> Path:
@@ -128,6 +149,8 @@ class Transaction:
     def model(self, source: Source, path: Path) -> None:
         size = sum(array.nbytes for array in source.weights.values())
         if not source.external and size <= INLINE_LIMIT:
+            if size > STREAM_LIMIT:
+                return _write_inline(source, self.open(path))
             self.open(path).write(assemble(source).SerializeToString())
             return
         suffixes = (f".{number}.data" if number else ".data" for number in count())

@@ -11,6 +11,7 @@ from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.protos import graphs
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.formats.save import Store
+from rknn_legalize.formats.spilling import forget_pages, is_heavy
 from rknn_legalize.ir.folding import RANDOM
 from rknn_legalize.verify.probes import with_seeds
 from rknn_legalize.verify.runtime import Runtime
@@ -42,7 +43,8 @@ class Slot:
         random = any(node.op_type in (*RANDOM, "Dropout") for s in scopes for node in s.node)
         parts = map(with_seeds, self.parts) if random else self.parts
         paths = [str(self.store.write(part, self.label)) for part in parts]
-        self.runtime.call("load", self.name, paths, random)
+        forget_pages()
+        self.runtime.call("load", self.name, paths, random or is_heavy(*self.parts))
         self.store.users += 1
         return self
 

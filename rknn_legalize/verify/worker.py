@@ -48,9 +48,9 @@ def evaluate(model: str | bytes, feeds: Feeds) -> list[np.ndarray]:
 
 
 def load(slot: str, paths: list[str], afresh: bool) -> None:
-    """A seeded random operator repeats its draw only in a new session, hence `afresh`."""
+    """`afresh` opens them for each run: that frees memory, and repeats a seeded random draw."""
     unload(slot)
-    sessions = [open_session(path) for path in paths]
+    sessions = [open_session(path) for path in paths]  # in any case, to refuse a bad one here
     MODELS[slot] = paths if afresh else sessions
 
 

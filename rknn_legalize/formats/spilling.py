@@ -1,0 +1,38 @@
+"""Keeps a heavy model's weights in a file, so that they take memory only while they are read."""
+
+import mmap
+import tempfile
+import weakref
+
+import numpy as np
+
+from rknn_legalize.formats.files import Source
+
+HEAVY = 1 << 28  # bytes of weights
+_ALIGNMENT = 64
+_MAPS = weakref.WeakSet[mmap.mmap]()
+
+
+def is_heavy(*sources: Source) -> bool:
+    return sum(array.nbytes for each in sources for array in each.weights.values()) > HEAVY
+
+
+def spill(source: Source) -> None:
+    if not is_heavy(source) or not hasattr(mmap, "MADV_DONTNEED"):
+        return
+    offsets = {}
+    with tempfile.TemporaryFile() as file:  # the map outlives it
+        for name, array in source.weights.items():
+            offsets[name] = file.seek(-file.tell() % _ALIGNMENT, 1)
+            file.write(np.ascontiguousarray(array).data)
+        file.truncate()
+        _MAPS.add(mapped := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    for name, array in source.weights.items():
+        source.weights[name] = np.frombuffer(
+            mapped, array.dtype, array.size, offsets[name]
+        ).reshape(array.shape)
+
+
+def forget_pages() -> None:
+    for mapped in _MAPS:
+        mapped.madvise(mmap.MADV_DONTNEED)
