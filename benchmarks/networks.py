@@ -7,6 +7,7 @@ NAME.fixed.json beside a model, such as {"sr": 16000}, fixes inputs.
 
 import argparse
 import json
+import sys
 from pathlib import Path
 
 from rknn_legalize import legalize
@@ -31,7 +32,7 @@ def main() -> None:
     parser.add_argument("--platforms", default="rv1103b,rv1106,rk3588")
     args = parser.parse_args()
     platforms, rows = args.platforms.split(","), []
-    options = {"confirm": True, "toolkit_python": args.toolkit_python, "confirm_timeout": 180}
+    options = {"confirm": True, "toolkit_python": args.toolkit_python, "confirm_timeout": 120}
     for path in args.models:
         sidecar = path.with_suffix(".fixed.json")
         fixed = json.loads(sidecar.read_text()) if sidecar.exists() else {}
@@ -44,6 +45,7 @@ def main() -> None:
                     verdict(build, Target.of(platform, toolkit=report.toolkit)) for build in builds
                 )
             )
+        print(rows[-1], file=sys.stderr, flush=True)
     print(table(["Network", *platforms], rows))
 
 
