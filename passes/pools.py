@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.facts import may_cancel_before_a_log
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import ceil_div, largest_divisor
 from rknn_legalize.ir.window import Axis, window_attributes, window_of
@@ -149,14 +150,14 @@ def average_as_conv(node: Node, target: Target, b: Builder, way: str) -> Tensor:
         if first == stages[-1]:
             break
         stages[-1:] = [first, second]
-    y = as_map(b, node.x)
+    y, summed = as_map(b, node.x), node.tested or may_cancel_before_a_log(node)
     for rows, columns in stages:
         if way == "separable":
-            y, rows = _box(b, y, (rows, Axis(columns.size)), node.tested), Axis(rows.out)
-        y = _box(b, y, (rows, columns), node.tested)
+            y, rows = _box(b, y, (rows, Axis(columns.size)), summed), Axis(rows.out)
+        y = _box(b, y, (rows, columns), summed)
     counts = np.outer(*(_divisors(axis, node.attrs["count_include_pad"]) for axis in given))
     require(counts.all(), "a window holds nothing but padding")
-    if node.tested:  # a window of ones must give exactly 1
+    if summed:  # a window of ones must give exactly 1
         y = b.Div(y, np.broadcast_to(counts.astype(float), (1, *y.shape[1:])))
     elif (counts != (taps := given[0].kernel * given[1].kernel)).any():
         y = b.Mul(y, np.broadcast_to(taps / counts, (1, *y.shape[1:])))

@@ -19,7 +19,8 @@ def softmax_over_channels(node: Node, target: Target, b: Builder) -> Tensor:
     def tiled(x: Tensor) -> Tensor:
         positions = x.shape[2] * x.shape[3]
         if x.shape[2] == 1 and x.shape[3] > target.bound("softmax.width"):
-            return b.reshape(tiled(barrier(b, b.reshape(x, *x.shape[:2], -1, 1))), *x.shape)
+            upright = barrier(b, b.reshape(x, *x.shape[:2], -1, 1), firm=True)
+            return b.reshape(barrier(b, tiled(upright), firm=True), *x.shape)
         if x.shape[3] > target.bound("softmax.width"):
             cuts = even_parts(x.shape[3], target.bound("softmax.width"))
             return b.concat([barrier(b, tiled(b.slice(x, 3, *cut))) for cut in cuts], 3)

@@ -602,7 +602,8 @@ case("einsum-as-matmul weights", lambda s, x: s.Einsum(s.noise(5, 12), x, equati
 case("simplify-logic", lambda s, x: s.Where(s.Equal(s.Cast(flags(s), to=7), 0), 0.0, x))
 case("drop-nan-guard", safe_softmax)
 case("drop-nan-guard rk3588", safe_softmax, **FULL)
-case("nan-as-inequality", lambda s, x: s.Where(s.IsNaN(s.Sqrt(x)), 0.0, x), **FULL)
+# NaN only on the hard inputs, since toolkit 2.3.2 cannot calibrate on one.
+case("nan-as-inequality", lambda s, x: s.Where(s.IsNaN(s.Sqrt(s.Add(x, 50.0))), 0.0, x), **FULL)
 case(
     "mask-as-floats",
     lambda s, x: twin(s, s.Where(s.Greater(s.input(1, 1, 1, 20), 0.0), x, 0.5)),

@@ -118,7 +118,19 @@ def test_result_is_right_without_any_undoing(name, chip):
     )
     result, report = run(model, chip)
     assert_sound(report)
-    assert_close(evaluate(result, feeds), evaluate(model, feeds))
+    wanted = evaluate(model, feeds)
+    if draw is attention:  # ONNX defines these rows as 0; older onnxruntime ignores their mask
+        wanted[0][:, :, :2] = 0
+    assert_close(evaluate(result, feeds), wanted)
+
+
+def test_average_that_cancels_stays_zero_before_a_log():
+    def draw(s):
+        mean = s.AveragePool(s.input(1, 8, 24, 24), kernel_shape=[9, 9])
+        return s.Log(s.Add(s.Abs(mean), 1e-8))
+
+    model, feeds = sketch(draw), {"in0": np.round(normal(1, 8, 24, 24))}
+    assert_close(evaluate(run(model).model, feeds), evaluate(model, feeds))
 
 
 def test_erosion_keeps_its_ones_on_the_given_data():

@@ -12,6 +12,7 @@ from rknn_legalize.passes import RULES
 from rknn_legalize.targets import TOOLKITS
 from rknn_legalize.toolkit.log import read_log
 from rknn_legalize.toolkit.runner import Toolkit
+from sketches import edges
 from sketches.cases import CASES
 from sketches.harness import assert_close, diagnose, ops, run
 from sketches.sketch import evaluate, feeds_for, sketch
@@ -86,11 +87,9 @@ def test_overflow_is_repaired_and_a_second_run_builds_nothing(confirm):
 
 
 def test_refusal_is_repaired_by_search_alone(confirm):
-    def draw(s):
-        x = s.Flatten(s.GlobalAveragePool(s.features(1, 16, 4, 4)))
-        return s.Add(*(s.Gemm(x, s.noise(10, 16), s.noise(10), transB=1) for _ in "ab"))
-
-    report = run(sketch(draw), ignore=["merge-linear-layers"], **confirm).report
+    report = run(
+        edges.TRAPS["shifted-sum-as-output"](), ignore=["optimizer.pattern"], **confirm
+    ).report
     assert report.fits and "refused" in report.repairs[0].failure
 
 
@@ -127,7 +126,7 @@ def test_cpu_layer_that_the_chip_lacks_is_named(confirm):
 
 
 def test_build_that_hangs_is_stopped(toolkit_python, tmp_path):
-    model = sketch(lambda s: s.features(1, 16, 1))  # its optimizer never finishes with this
+    model = edges.TRAPS["high-map"]()
     onnx.save(model, path := tmp_path / "model.onnx")
     with Toolkit(toolkit_python, timeout=1) as toolkit:
-        assert toolkit.build(path, "rv1103b", [feeds_for(model)]).outcome == "timeout"
+        assert toolkit.build(path, "rk3576", [feeds_for(model)]).outcome == "timeout"

@@ -236,6 +236,12 @@ def is_magnified(tensor: Tensor) -> bool:
     return any(node.kind in ("Log", "Reciprocal", "Div", "Sqrt", "Pow") for node in divided)
 
 
+def may_cancel_before_a_log(node: Node) -> bool:
+    """Whether a sum that is exactly 0 must stay so, since a Log tells 0 from 1e-8."""
+    uses = _uses(node.y, MOVES | {"Abs", "Add", "Relu", "Clip", "Min", "Max"})
+    return values_of(node.x).low < 0 and any(reader.kind == "Log" for reader, _ in uses)
+
+
 def table_size(tensor: Tensor) -> int:
     """The fewest rows of any constant table that the tensor indexes; 0 if there is none."""
     uses = _uses(tensor, MOVES | {"Cast"})

@@ -12,7 +12,7 @@ import numpy as np
 
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.verify.pair import Pair
-from rknn_legalize.verify.probes import forced_name, produced, with_noise, with_probes
+from rknn_legalize.verify.probes import forced_name, noise_feed, produced, with_noise, with_probes
 from rknn_legalize.verify.runtime import Runtime
 from rknn_legalize.verify.slots import Gap, Slot
 from rknn_legalize.verify.ties import Step, tipped
@@ -75,10 +75,9 @@ class Examiner:
             if gap.relative > tolerance and (gap.finite or n in outputs)
         ]
         reach = dict.fromkeys(off, 0.0)
-        for _ in range(NOISY_RUNS if off else 0):
-            for name, gap in (
-                self.noisy.run(sample, self.original, loans).gaps(self.original, off).items()
-            ):
+        for seed in range(NOISY_RUNS if off else 0):
+            self.noisy.run(sample | noise_feed(seed), self.original, loans)
+            for name, gap in self.noisy.gaps(self.original, off).items():
                 reach[name] = max(reach[name], MARGIN * gap.error)
         found = Examined(gaps)
         found.unstable = [

@@ -3,17 +3,42 @@
 import zlib
 from collections.abc import Iterable, Mapping
 
+import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, parser
 
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.protos import assign, graphs
+from rknn_legalize.formats.tidy import opset_of
 from rknn_legalize.ir.folding import RANDOM
 from rknn_legalize.ir.graph import Tensor
 
 NOISE = 2.0**-20  # 8 of float32's last places: what a long sum gathers in rounding
 GRAIN = 2.0**-24  # onnxruntime computes these in such steps, which is much near 0
 _COARSE = frozenset("Sigmoid Softplus Elu Selu Celu Mish Gelu RNN GRU LSTM".split())
+# Past this opset, older releases of onnxruntime have no random operator. Noise is then fed.
+LAST_RANDOM_OPSET = 21
+_TABLE, _TABLE_SIZE = "noise/table", 65521  # a prime, so that no axis is in step with it
+_FED_NOISE = """<domain: "noise", opset_import: ["": %d]>
+RandomUniformLike <low, high, seed> (x, table) => (y) {
+    low = Constant <value_float: float = @low> ()
+    high = Constant <value_float: float = @high> ()
+    seed = Constant <value_float: float = @seed> ()
+    one = Constant <value_int = 1> ()
+    first = Cast <to = 7> (seed)
+    count = Size (x)
+    end = Add (first, count)
+    places = Range (first, end, one)
+    rows = Size (table)
+    wrapped = Mod (places, rows)
+    shares = Gather (table, wrapped)
+    width = Sub (high, low)
+    offsets = Mul (shares, width)
+    flat = Add (offsets, low)
+    shape = Shape (x)
+    shaped = Reshape <allowzero = 1> (flat, shape)
+    y = CastLike (shaped, x)
+}"""
 
 
 def produced(source: Source) -> set[str]:
@@ -59,7 +84,25 @@ def with_noise(source: Source, names: Iterable[str]) -> Source:
             graph.node.extend(_disturbed("Add", before, f"{name}/shifted", 0, GRAIN, seed))
             before = f"{name}/shifted"
         graph.node.extend(_disturbed("Mul", before, after, 1, NOISE, seed))
+    if opset_of(source.model) > LAST_RANDOM_OPSET:
+        _feed_noise(source.model)
     return source
+
+
+def _feed_noise(model: onnx.ModelProto) -> None:
+    model.functions.append(parser.parse_function(_FED_NOISE % opset_of(model)))
+    model.opset_import.append(helper.make_opsetid("noise", 1))
+    model.ir_version = max(model.ir_version, 8)  # the first with functions
+    table = helper.make_tensor_value_info(_TABLE, onnx.TensorProto.FLOAT, [_TABLE_SIZE])
+    model.graph.input.append(table)
+    for node in model.graph.node:
+        if node.op_type == "RandomUniformLike" and node.output[0].endswith("/by"):
+            node.domain = "noise"
+            node.input.append(_TABLE)
+
+
+def noise_feed(seed: int) -> dict[str, np.ndarray]:
+    return {_TABLE: np.random.default_rng(seed).random(_TABLE_SIZE, np.float32)}
 
 
 def _disturbed(

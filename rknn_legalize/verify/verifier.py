@@ -14,11 +14,12 @@ from rknn_legalize.records import Comparison, Verification, Waiver
 from rknn_legalize.verify.examiner import Examiner, Fault
 from rknn_legalize.verify.inputs import Input, drawn
 from rknn_legalize.verify.pair import Pair, is_custom
-from rknn_legalize.verify.probes import forced_name, with_probes
+from rknn_legalize.verify.probes import forced_name, produced, with_probes
 from rknn_legalize.verify.runtime import MissingKernel, Runtime, RuntimeFailure
 from rknn_legalize.verify.slots import Gap, Slot
 
 GIVEN = "given"
+_PRODUCTS = ("Mul", "Conv", "MatMul", "Gemm")
 
 
 class Trial(NamedTuple):
@@ -145,7 +146,8 @@ class _Verifier:
                 for name in self.errors.keys() & gaps.keys():
                     if gaps[name].relative <= self.tolerance:
                         self.errors[name] = max(self.errors[name], gaps[name].relative)
-                self.used[trial.kind] += not pins
+                if gaps and not pins:
+                    self.used[trial.kind] += 1
                 if trial.ordinary and not pins:
                     self.watch(result)
 
@@ -163,6 +165,9 @@ class _Verifier:
 
     def examine(self, examiner: Examiner, trial: Trial, off: Mapping[str, Gap]) -> dict[str, Gap]:
         found = examiner.examine(trial.sample, self.tolerance, trial.label)
+        if found.fault and trial.kind != GIVEN and (name := self.overflowing(trial.sample)):
+            self.skipped[trial.kind] = f'the original model overflows in "{name}"'
+            return {}
         if found.fault:
             found.fault.gross &= trial.ordinary
             self.verdict.fault = found.fault
@@ -179,6 +184,23 @@ class _Verifier:
         if found.tipped and _TIPPED not in self.record.notes:
             self.record.notes.append(_TIPPED)
         return found.gaps
+
+    def overflowing(self, sample: Sample) -> str | None:
+        """A product of finite values that is infinite in the original."""
+        pair = self.pair
+        names = [name for name in produced(pair.reference) if pair.is_real(name)]
+        with Slot(self.runtime, [with_probes(pair.reference, names, {})]) as original:
+            ranges = original.run(sample).extremes(names)
+        infinite = {n for n, (low, high) in ranges.items() if low == -np.inf or high == np.inf}
+        given = sample | {n: t.data for n, t in pair.types.items() if t.data is not None}
+        infinite |= {
+            n for n, data in given.items() if data.dtype.kind == "f" and np.isinf(data).any()
+        }
+        for node in pair.reference.model.graph.node:
+            if node.op_type in _PRODUCTS and infinite.isdisjoint(node.input):
+                if node.output[0] in infinite:
+                    return str(node.output[0])
+        return None
 
     def watch(self, result: Slot) -> None:
         peaks = self.verdict.peaks
