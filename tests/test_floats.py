@@ -124,6 +124,15 @@ def test_result_is_right_without_any_undoing(name, chip):
     assert_close(evaluate(result, feeds), wanted)
 
 
+def test_pool_whose_last_window_starts_past_the_input_is_verified():
+    def draw(s):
+        pooled = s.MaxPool(s.input(1, 4, 2, 4), kernel_shape=[1, 1], strides=[2, 2], ceil_mode=1)
+        return s.Add(pooled, s.noise(2))
+
+    model = sketch(draw, 22)
+    assert_close(evaluate(run(model).model), evaluate(model))
+
+
 def test_average_that_cancels_stays_zero_before_a_log():
     def draw(s):
         mean = s.AveragePool(s.input(1, 8, 24, 24), kernel_shape=[9, 9])

@@ -1,7 +1,7 @@
 """Attention operators, as the MatMuls and the Softmax that the toolkit knows."""
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, defs
 
 from rknn_legalize.formats.calls import Call
 from rknn_legalize.ir.builder import Builder
@@ -16,6 +16,12 @@ _STANDARD = {
     "softcap",
     "qk_matmul_output_mode",
 }
+
+
+def _masks_first() -> bool:
+    """Older releases of onnx add the mask before the softcap, and only the description tells."""
+    text = defs.get_schema("Attention").attributes["qk_matmul_output_mode"].description
+    return text.index("mask") < text.index("softcap")
 
 
 def _heads(b: Builder, x: Tensor, count: int) -> Tensor:
@@ -65,16 +71,21 @@ def standard(b: Builder, call: Call) -> list[Tensor] | None:
     if q.shape[1] != k.shape[1]:
         shared = np.arange(q.shape[1]) * k.shape[1] // q.shape[1]
         k, v = b.Gather(k, shared, axis=1), b.Gather(v, shared, axis=1)
-    raw = capped = _scores(b, q, k, attrs.get("scale"))
-    if cap := attrs["softcap"]:
-        capped = b.Mul(b.Tanh(b.Div(raw, cap)), cap)
+    raw = _scores(b, q, k, attrs.get("scale"))
     bias = b.Where(mask, 0.0, -np.inf) if mask and mask.dtype == bool else mask
     if attrs["is_causal"]:
         future = Tensor.constant(_future(raw, past, -np.inf).astype("f"))
         bias = b.Add(bias, future) if bias else future
-    weights = _weights(b, capped, bias) if bias else b.Softmax(capped, axis=-1)
+    cap, masks_first = attrs["softcap"], _masks_first()
+    early = b.Add(raw, bias) if bias and masks_first else raw
+    capped = b.Mul(b.Tanh(b.Div(early, cap)), cap) if cap else early
+    late = b.Add(capped, bias) if bias and not masks_first else capped
+    if bias and not (cap and masks_first):
+        weights = _weights(b, capped if cap else raw, bias)
+    else:
+        weights = b.Softmax(capped, axis=-1)
     y = b.MatMul(weights, v)
-    stages = raw, capped, b.Add(capped, bias) if bias else capped, weights
+    stages = [raw, early, capped, weights] if masks_first else [raw, capped, late, weights]
     return [_tokens(b, y) if packed else y, *present, stages[attrs["qk_matmul_output_mode"]]]
 
 

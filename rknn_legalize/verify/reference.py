@@ -11,7 +11,7 @@ from rknn_legalize.formats.protos import assign, given_names, graphs, needed_nod
 from rknn_legalize.formats.tidy import opset_of
 from rknn_legalize.ir.integers import ceil_div
 from rknn_legalize.ir.operators import schema_of
-from rknn_legalize.ir.window import Window, window_attributes
+from rknn_legalize.ir.window import Axis, Window, window_attributes
 
 SETTLED_OPSET = 21
 
@@ -70,7 +70,10 @@ def _restated(
     counted = any(a.name == "count_include_pad" and a.i for a in node.attribute)
     # Older releases miscount padding under dilation, and count what ceil_mode adds.
     miscounted = counted and (window.dilated or any(axis.extra for axis in axes))
-    if not (overlong or unresolved or miscounted or len(shape) > len(axes)):
+    # Below opset 22, onnx infers a last window that starts past the input, which is never run.
+    ceiled = any(a.name == "ceil_mode" and a.i for a in node.attribute)
+    misinferred = ceiled and not (miscounted or window.dilated) and any(map(_drops_a_window, axes))
+    if not (overlong or unresolved or miscounted or misinferred or len(shape) > len(axes)):
         return [node]
     notes.append(f"onnxruntime may get {subject} wrong as written; it ran with explicit padding.")
     nodes, rank = [node], len(axes)
@@ -81,6 +84,9 @@ def _restated(
         attrs["pads"][rank:] = trimmed
         del attrs["output_padding"]
         nodes.insert(0, _pad_before(node, [0] * rank, added, source))
+    if misinferred:
+        attrs["pads"][rank:] = [axis.after + axis.extra for axis in axes]
+        attrs["ceil_mode"] = 0
     if miscounted:
         nodes.insert(0, _pad_before(node, attrs["pads"][:rank], attrs["pads"][rank:], source))
         attrs |= {"pads": [0] * 2 * rank, "count_include_pad": 0}
@@ -90,6 +96,10 @@ def _restated(
     kept = [attribute for attribute in node.attribute if attribute.name not in replaced]
     assign(node.attribute, kept + [helper.make_attribute(*item) for item in attrs.items()])
     return nodes
+
+
+def _drops_a_window(axis: Axis) -> bool:
+    return bool((axis.size + axis.before + axis.after + axis.extra - axis.span) % axis.stride)
 
 
 def _pad_before(
