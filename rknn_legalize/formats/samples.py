@@ -157,7 +157,7 @@ class _Reader:
         def load(index: int) -> Sample:
             stacks = self.stacks(label, read())
             return {
-                name: self.typed(name, stack[index % len(stack)], raw)
+                name: self.typed(name, stack[index % len(stack), ...], raw)
                 for name, stack in stacks.items()
             }
 
