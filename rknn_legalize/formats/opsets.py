@@ -11,7 +11,7 @@ from rknn_legalize.formats import attention, sequences
 from rknn_legalize.formats.calls import Call, inexpressible, static_input
 from rknn_legalize.formats.contrib import rms_normalized
 from rknn_legalize.ir.builder import Builder
-from rknn_legalize.ir.graph import Tensor
+from rknn_legalize.ir.graph import OPSET, Tensor
 from rknn_legalize.ir.integers import ceil_div
 from rknn_legalize.ir.operators import defaults_of, schema_of
 from rknn_legalize.ir.window import window_attributes, window_of
@@ -62,6 +62,13 @@ def restate(b: Builder, call: Call) -> list[Tensor] | None:
     for name in call.attrs.keys() - schema.attributes.keys():
         if call.attrs.pop(name) != own_defaults.get(name):
             raise inexpressible(b, call, f" with this {name}")
+    # An older runtime may take a mode that it does not know for its default.
+    own = schema_of(call.op, call.opset) if call.opset > OPSET else None
+    for name, mode in call.attrs.items():
+        if own and isinstance(mode, str) and name in own.attributes:
+            then, now = (each.attributes[name].description for each in (schema, own))
+            if mode in now and mode not in then:
+                raise inexpressible(b, call, f' with the {name} "{mode}"')
     return b.add(call.op, call.inputs, call.attrs, call.count)
 
 

@@ -94,8 +94,10 @@ def _weights(node: Node) -> dict[int, np.ndarray]:
 
 def decibels(want: Sequence[np.ndarray], got: Sequence[np.ndarray]) -> float:
     exact, near = (np.array(each, float) for each in (want, got))
-    signal, noise = np.square(exact).sum(), np.square(exact - np.nan_to_num(near)).sum()
-    return min(float(10 * np.log10(max(signal, 1e-30) / max(noise, 1e-300))), PERFECT)
+    finite = np.isfinite(exact)  # a mask's infinity is no signal
+    exact, near = exact[finite], np.nan_to_num(near[finite], posinf=0, neginf=0)
+    signal, noise = np.square(exact).sum(), np.square(exact - near).sum()
+    return min(float(10 * (np.log10(max(signal, 1e-30)) - np.log10(max(noise, 1e-300)))), PERFECT)
 
 
 @dataclass
