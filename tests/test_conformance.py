@@ -73,6 +73,10 @@ def frozen(case):
     for value, array in zip(model.graph.input[1:], inputs[1:], strict=True):
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), value.name))
     del model.graph.input[1:]
+    # A case has its operator's own opset, which for Not is older than onnxruntime supports.
+    opset, at_7 = model.opset_import[0], schema_of(model.graph.node[0].op_type, 7)
+    if at_7 and at_7.since_version <= opset.version < 7:
+        opset.version = 7
     return model, {model.graph.input[0].name: np.asarray(inputs[0])}
 
 
