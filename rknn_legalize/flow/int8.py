@@ -128,7 +128,10 @@ def _estimate(job: Job, target: Target, attempt: Attempt, untuned: list[Noise]) 
         for t, ratio in emulation.blame(exact[0], worst, CAUSES)
     ]
     tuning = attempt.plan.tuning.described()
-    report.int8 = Int8Estimate([Noise(*pair) for pair in outputs.items()], causes, untuned, tuning)
+    noises = [Noise(*pair) for pair in outputs.items()]
+    if untuned and not tuning:  # the search judged on fewer samples, which would look like a gain
+        untuned = noises
+    report.int8 = Int8Estimate(noises, causes, untuned, tuning)
     if outputs[worst] < OF_LITTLE_USE:
         remedies = ["--tune-int8"] * (not job.options.tune_int8) + ["--precision fp16"] * (
             "fp16" in precisions_of(target.family)
