@@ -169,3 +169,9 @@ def test_batch_first_recurrence_equals_the_time_first_one(platform):
 
     result = run(sketch(lambda s: draw(s, 1), typed=False), platform)
     assert_close(evaluate(result.model), evaluate(sketch(lambda s: draw(s, 0))))
+
+
+def test_bias_of_a_wide_linear_layer_is_left_alone():
+    model = sketch(lambda s: s.Add(s.MatMul(s.input(1, 32), s.noise(32, 8200)), s.noise(8200)))
+    report = run(model, "rk3588").report
+    assert report.fits and not report.rewrites

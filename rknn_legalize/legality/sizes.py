@@ -32,8 +32,18 @@ def size_violations(node: Node, target: Target) -> Iterator[Violation]:
             yield from at_most(target, "tensor.pool_width", "width", node.x.shape[-1])
         case kind if kind in LAYERS and node.y.rank in (3, 4) and node.y.dtype.kind == "f":
             yield from _layer_violations(node, target)
+        case "Add" if _is_a_bias(node):
+            pass
         case kind if kind in ELEMENTWISE and node.y.rank == 2 and node.y.dtype.kind == "f":
             yield from at_most(target, "tensor.channels", "the number of channels", node.y.shape[1])
+
+
+def _is_a_bias(add: Node) -> bool:
+    """The compiler makes it part of the linear layer, whose own limits then apply."""
+    x, bias = add.inputs if add.x.data is None else add.inputs[::-1]
+    layer = x.only_from("MatMul")
+    per_column = bias.data is not None and bias.shape == x.shape[-1:]
+    return bool(layer and layer.data(1) is not None and per_column)
 
 
 def _between_layers(node: Node) -> bool:
