@@ -19,6 +19,7 @@ import onnx
 from benchmarks import placement
 from rknn_legalize import targets
 from rknn_legalize.targets import FAMILIES, TOOLKITS, Target, measured
+from rknn_legalize.toolkit.compiler import calibrates
 from rknn_legalize.toolkit.runner import Toolkit
 from sketches import edges, engines
 from sketches.draws import transpose_model
@@ -33,7 +34,7 @@ SMALLEST = 64  # a probe that fails even at this size has no size that builds
 def builds(toolkit: Toolkit, model: onnx.ModelProto, family: str, name: str = "") -> bool:
     target = Target.of(family, toolkit=toolkit.version)
     onnx.save(model, path := toolkit.scratch / "probe.onnx")
-    build = toolkit.build(path, family, [feeds_for(model)], target.precision == "int8")
+    build = toolkit.build(path, family, [feeds_for(model)], calibrates(model, target))
     return build.runs_on(target) and not (name in edges.MUST_STAY_ON_NPU and build.log.cpu_layers)
 
 
@@ -137,8 +138,9 @@ def main() -> None:
     parser.add_argument("--parts", default=",".join([*PARTS, "transposes"]))
     parser.add_argument("--only", type=lambda text: tuple(text.split(",")), default=("",))
     parser.add_argument("--widen", action="store_true")
+    parser.add_argument("--timeout", type=int, default=20, help="seconds for one build")
     args = parser.parse_args()
-    with Toolkit(args.toolkit_python, timeout=20) as toolkit:
+    with Toolkit(args.toolkit_python, timeout=args.timeout) as toolkit:
         if toolkit.version not in TOOLKITS:
             shutil.copytree(PROFILES / TOOLKITS[0], PROFILES / toolkit.version, dirs_exist_ok=True)
             parser.exit(

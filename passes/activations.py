@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
-from rknn_legalize.ir.facts import is_magnified, values_of
+from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.passes.blocks.patterns import (
     Affine,
@@ -185,7 +185,7 @@ def collapse_prelu(node: Node, target: Target, b: Builder) -> Tensor | None:
 def collapse_sigmoid(node: Node, target: Target, b: Builder) -> Tensor | None:
     """a / (1 + Exp(-x)) = a Sigmoid(x)"""
     divisor = affine(node.inputs[-1])
-    if node.tested or is_magnified(node.y):  # onnxruntime's Sigmoid is 0 below -18
+    if node.tested or node.magnified:  # onnxruntime's Sigmoid is 0 below -18
         return None
     if not (exp := divisor.x.made_by("Exp")) or not divisor.is_(divisor.x, 1, 1):
         return None

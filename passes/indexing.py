@@ -18,6 +18,7 @@ from rknn_legalize.passes.blocks.maps import (
     take,
     unmasked,
 )
+from rknn_legalize.passes.blocks.patterns import picks_of
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
@@ -25,19 +26,10 @@ MAX_SLICES = 48
 NOT_CONSTANT = "its parameters are not constant"
 
 
-def _picks(node: Node) -> tuple[int, np.ndarray]:
-    axis, indices = node.attrs["axis"] % node.x.rank, node.data(1)
-    require(indices is not None and indices.size, "the indices are not constant")
-    assert indices is not None
-    size = node.x.shape[axis]
-    require(indices.min() >= -size and indices.max() < size, "an index is out of range")
-    return axis, indices.ravel().astype(np.int64) % size
-
-
-@rule("Gather", repairs="op tensor")
+@rule("Gather", repairs="op tensor optimizer.gather")
 def gather_as_slices(node: Node, target: Target, b: Builder) -> Tensor:
     """x[runs of indices] = Concat of Slices"""
-    axis, indices = _picks(node)
+    axis, indices = picks_of(node)
     runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
     require(len(runs) <= MAX_SLICES, "there would be too many slices")
     return b.reshape(b.concat([take(b, node.x, axis, run) for run in runs], axis), *node.y.shape)
@@ -46,7 +38,7 @@ def gather_as_slices(node: Node, target: Target, b: Builder) -> Tensor:
 @rule("Gather")
 def gather_as_matrix(node: Node, target: Target, b: Builder) -> Tensor:
     """x[indices] = (one-hot matrix) x, as a 1x1 Conv along that axis"""
-    axis, indices = _picks(node)
+    axis, indices = picks_of(node)
     affordable(len(indices), node.x.shape[axis])
     matrix = indices[:, None] == np.arange(node.x.shape[axis])
     return b.reshape(apply_matrix(b, unmasked(node.x), axis, matrix), *node.y.shape)
@@ -55,7 +47,7 @@ def gather_as_matrix(node: Node, target: Target, b: Builder) -> Tensor:
 @rule("Gather", repairs="op tensor")
 def gather_as_stride(node: Node, target: Target, b: Builder) -> Tensor | None:
     """x[a::s] = depthwise(x[a:], 1, stride s), or the first column of x in rows of s"""
-    axis, indices = _picks(node)
+    axis, indices = picks_of(node)
     steps = np.unique(np.diff(indices))
     if node.x.rank not in (3, 4) or axis < 2 or len(steps) != 1 or (step := int(steps[0])) < 2:
         return None
@@ -79,6 +71,17 @@ def slice_as_gather(node: Node, target: Target, b: Builder) -> Tensor:
     for axis, indices in enumerate(kept or ()):
         y = take(b, y, axis, indices)
     return y
+
+
+@rule("Slice", repairs="optimizer.gather")
+def pick_channels_by_conv(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """x[:, a:b] = conv(x, one-hot)"""
+    kept, x = slices_of(node), node.x
+    if not kept or x.rank < 2 or node.y.shape != (x.shape[0], len(kept[1]), *x.shape[2:]):
+        return None
+    if any(each.step != 1 for each in kept):
+        return None
+    return apply_matrix(b, unmasked(x), 1, np.array(kept[1])[:, None] == np.arange(x.shape[1]))
 
 
 @rule("Pad", repairs="op tensor")

@@ -104,7 +104,11 @@ def isolate_pads(node: Node, target: Target, b: Builder) -> Tensor:
     return b.copy(node, b.slice(x, 2, 0, x.shape[2] - 1), auto_pad="NOTSET", pads=[0] * 4)[0]
 
 
-@rule("Conv", repairs="conv.kernel conv.stride conv.dilation conv.footprint conv.buffer depthwise")
+@rule(
+    "Conv",
+    repairs="conv.kernel conv.stride conv.dilation conv.footprint conv.buffer depthwise "
+    "optimizer.volume",
+)
 def slice_volume(node: Node, target: Target, b: Builder) -> Tensor | None:
     """conv3d(x, w)[z] = conv2d(stack of x[s z + d t], w), with the taps t among the channels"""
     window = window_of(node)

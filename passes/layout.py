@@ -1,6 +1,7 @@
 """Reshapes and Transposes: fewer of them, and in sizes that build."""
 
 import math
+from itertools import takewhile
 
 import numpy as np
 
@@ -8,19 +9,19 @@ from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import ceil_div
 from rknn_legalize.ir.operators import (
-    ALONG_ONE_AXIS,
-    ELEMENTWISE,
     RESHAPES,
     merged,
     permutation_of,
     slices_of,
 )
-from rknn_legalize.passes.blocks.maps import barrier, take
+from rknn_legalize.ir.window import window_attributes, window_of
+from rknn_legalize.passes.blocks.maps import barrier
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 from rknn_legalize.targets.transposes import transpose_fits
 
 MAX_TILES = 128
+MAX_TWINS = 16  # readers of one tensor that are compared, which keeps an unrolled loop linear
 
 
 @rule(*RESHAPES, "Expand", stage="simplify")
@@ -63,7 +64,7 @@ def _swapped(b: Builder, x: Tensor, batch: int, rows: int) -> Tensor:
     return barrier(b, b.transpose(x, 0, 3, 2, 1), firm=True)
 
 
-@rule("Transpose", repairs="transpose.size")
+@rule("Transpose", repairs="transpose.size tensor.rank optimizer.batch")
 def transpose_as_matrices(node: Node, target: Target, b: Builder) -> Tensor:
     """Any Transpose is a few of [N, A, 1, B] to [N, B, 1, A], each between identity layers."""
     sizes, wanted = merged(node.x.shape, permutation_of(node))
@@ -77,6 +78,22 @@ def transpose_as_matrices(node: Node, target: Target, b: Builder) -> Tensor:
             require(longest <= target.bound("tensor.channels"), "a matrix would be too large")
             require(batch <= 16, "the toolkit would fold the batch into another Transpose")
             y, order = _swapped(b, y, batch, rows), order[:place] + order[at:] + order[place:at]
+    return b.reshape(y, *node.y.shape)
+
+
+@rule("Transpose", repairs="tensor.rank optimizer.batch")
+def transpose_by_steps(node: Node, target: Target, b: Builder) -> Tensor:
+    """Any Transpose is a few of [N, A, B, C] to [N, B, A, C], each between identity layers."""
+    sizes, wanted = merged(node.x.shape, permutation_of(node))
+    y, order = node.x, list(range(len(sizes)))
+    for place, axis in enumerate(wanted):
+        if (at := order.index(axis)) > place:
+            batch, passed = (
+                math.prod(sizes[a] for a in run) for run in (order[:place], order[place:at])
+            )
+            y = barrier(b, b.reshape(y, batch, passed, sizes[axis], -1), firm=True)
+            y = barrier(b, b.transpose(y, 0, 2, 1, 3), firm=True)
+            order.insert(place, order.pop(at))
     return b.reshape(y, *node.y.shape)
 
 
@@ -101,102 +118,36 @@ def tile_transpose(node: Node, target: Target, b: Builder, axis: int) -> Tensor 
     return b.concat(tiles, perm.index(axis))
 
 
-@rule("Concat", repairs="optimizer.gather")
-def keep_pieces_apart(node: Node, target: Target, b: Builder) -> Tensor:
-    """Concat(a, b) = Concat(a, 1 b), or the toolkit turns a reordering of slices into a Gather"""
-    smallest = min(node.inputs, key=lambda tensor: tensor.size)
-    return b.copy(node, *(barrier(b, t) if t is smallest else t for t in node.inputs))[0]
+@rule(*RESHAPES, repairs="optimizer.batch", ways=("row", "rows"))
+def reshape_by_detour(node: Node, target: Target, b: Builder, way: str) -> Tensor:
+    """Reshape(x) = Reshape(1 Reshape(x)), by way of a shape that is a Transpose of neither"""
+    width = node.x.size if way == "row" else max(node.x.shape)
+    return b.reshape(barrier(b, b.reshape(node.x, 1, 1, -1, width), firm=True), *node.y.shape)
 
 
-@rule("Reshape", "MatMul", repairs="optimizer.pattern")
-def shield_result(node: Node, target: Target, b: Builder) -> Tensor:
-    """y = 1 y, so that the toolkit does not see what follows y"""
-    return barrier(b, b.copy(node)[0])
+@rule("Conv", repairs="optimizer.batch")
+def lay_columns_flat(node: Node, target: Target, b: Builder) -> Tensor:
+    """conv(x, w) on maps of width 1 = conv(x', w') on maps of height 1"""
+    x, weight = (b.transpose(each, 0, 1, 3, 2) for each in node.inputs[:2])
+    attrs = window_attributes(window_of(node).axes[::-1])
+    y = b.copy(node, x, weight, auto_pad="NOTSET", **attrs)[0]
+    return b.transpose(y, 0, 1, 3, 2)
 
 
-@rule("Relu", "Conv", "Pad", "MaxPool", "Softmax", repairs="optimizer.pattern")
-def isolate_layer(node: Node, target: Target, b: Builder) -> list[Tensor]:
-    """f(x) = f(1 x), so that the toolkit does not merge f with what comes before it"""
-    return b.copy(node, barrier(b, node.x))
+@rule(*RESHAPES, "Slice", "Gather", "Transpose", "Concat", stage="simplify")
+def share_twin(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """Two equal moves of one tensor are one. The toolkit does this too, but then may lose it."""
+    earlier = takewhile(lambda reader: reader is not node, node.x.readers[:MAX_TWINS])
+    twin = next((reader for reader in earlier if _are_twins(reader, node)), None)
+    return twin.y if twin else None
 
 
-def _merged_axes(shapes: list[tuple[int, ...]]) -> list[list[int]]:
-    """Runs of axes along which each operand is either whole or broadcast."""
-    runs: list[list[int]] = []
-    pattern: list[bool] = []
-    for axis, sizes in enumerate(zip(*shapes, strict=True)):
-        whole = [size > 1 for size in sizes]
-        if runs and (whole == pattern or not any(whole) or not any(pattern)):
-            runs[-1].append(axis)
-        else:
-            runs.append([axis])
-        pattern = whole if any(whole) else pattern if len(runs[-1]) > 1 else whole
-    return runs
+def _are_twins(one: Node, other: Node) -> bool:
+    def same(a: Tensor, b: Tensor) -> bool:
+        return a is b or (
+            a.data is not None and b.data is not None and np.array_equal(a.data, b.data)
+        )
 
-
-@rule(*sorted(ELEMENTWISE - {"BatchNormalization"}), repairs="tensor.rank")
-def merge_axes(node: Node, target: Target, b: Builder) -> Tensor:
-    """f(x, y) = Reshape(f(x', y')), with neighbouring axes that broadcast alike as one"""
-    shape, operands = node.y.shape, list(node.inputs)
-    spread = [index for index, x in enumerate(operands) if not x.absent and x.size > 1]
-    if (
-        len(runs := _merged_axes([shape, *(operands[i].shape_at_rank(len(shape)) for i in spread)]))
-        > 4
-    ):
-        runs = [list(range(len(shape)))]
-        for index in spread:
-            operands[index] = b.Expand(operands[index], np.array(shape))
-    while len(runs) < 4 and (longest := max(runs, key=len))[1:]:  # so that no axis grows long
-        at, half = runs.index(longest), len(longest) // 2
-        runs[at : at + 1] = [longest[:half], longest[half:]]
-    for index, x in enumerate(operands):
-        if x.rank and not x.absent:
-            sizes = x.shape_at_rank(len(shape))
-            merged_shape = [math.prod(sizes[axis] for axis in run) for run in runs]
-            operands[index] = b.reshape(x, *merged_shape)
-    return b.reshape(b.copy(node, *operands)[0], *shape)
-
-
-@rule("Concat", repairs="optimizer.repeat")
-def join_repeats_as_maps(node: Node, target: Target, b: Builder) -> Tensor:
-    """Concat(x, x) = Concat(x, 1 x), as maps"""
-    axis, shape = node.attrs["axis"] % node.y.rank, node.y.shape
-    outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-    latest, parts = dict[Tensor, Tensor](), []
-    for x in node.inputs:
-        view = x if node.y.rank == 4 else b.reshape(x, 1, outer, -1, inner)
-        # Each copy is made from the last, or the toolkit would make them one again.
-        latest[x] = barrier(b, latest[x]) if x in latest and x.data is None else view
-        parts.append(latest[x])
-    return b.reshape(b.concat(parts, axis if node.y.rank == 4 else 2), *shape)
-
-
-@rule(*sorted(ALONG_ONE_AXIS), repairs="tensor.rank")
-def fold_other_axes(node: Node, target: Target, b: Builder) -> Tensor:
-    """f(x) along an axis = Reshape(f([1, the axes before, that axis, the axes after]))"""
-    x, shape = node.x, node.y.shape
-
-    def around(tensor: Tensor, axis: int) -> Tensor:
-        return b.reshape(tensor, 1, math.prod(tensor.shape[:axis]), tensor.shape[axis], -1)
-
-    if node.op == "Slice":
-        require(kept := slices_of(node), "its parameters are not constant")
-        for axis, indices in enumerate(kept or ()):
-            if indices != range(x.shape[axis]):
-                x = b.reshape(
-                    take(b, around(x, axis), 2, indices), *x.shape[:axis], -1, *x.shape[axis + 1 :]
-                )
-        return x
-    if node.op == "MatMul":
-        left, right = node.inputs
-        alike = right.rank == 2 or (left.shape[:-2] == right.shape[:-2] and right.rank > 2)
-        require(alike, "its operands are broadcast")
-        operands = [t if t.rank == 2 else around(t, t.rank - 2) for t in (left, right)]
-        return b.reshape(b.MatMul(*operands), *shape)
-    require(not node.outputs[1:], "its mean or deviation is used")
-    axis = node.attrs["axis"] % x.rank
-    if node.op != "LayerNormalization" and axis < x.rank - 1:
-        return b.reshape(b.copy(node, around(x, axis), axis=2)[0], *shape)
-    rows = b.reshape(x, 1, 1, math.prod(shape[:axis]), -1)
-    gains = [b.reshape(b.Expand(each, shape[axis:]), -1) for each in node.inputs[1:]]
-    return b.reshape(b.copy(node, rows, *gains, axis=3)[0], *shape)
+    if (one.kind, len(one.inputs)) != (other.kind, len(other.inputs)):
+        return False
+    return one.attrs == other.attrs and all(map(same, one.inputs, other.inputs))

@@ -7,6 +7,7 @@ import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.passes.blocks.maps import apply_matrix
 from rknn_legalize.passes.blocks.patterns import with_constant
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
@@ -118,3 +119,13 @@ def einsum_as_matmul(node: Node, target: Target, b: Builder) -> Tensor:
     return b.reshape(
         b.transpose(y, *(labels.index(c) for c in wanted if c in labels)), *node.y.shape
     )
+
+
+@rule("MatMul", repairs="optimizer.column")
+def dot_as_sum(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """x v = the sum along each row of x times v', for a column v"""
+    column = node.inputs[1]
+    if min(node.x.rank, column.rank) < 2 or column.shape[-1] > 1:
+        return None
+    terms = b.Mul(node.x, b.reshape(column, *column.shape[:-2], 1, -1))
+    return apply_matrix(b, terms, -1, np.ones((1, terms.shape[-1])))

@@ -134,8 +134,8 @@ def mask_as_floats(node: Node, target: Target, b: Builder) -> Tensor | None:
 
 @rule("Where", repairs="optimizer.where")
 def select_by_blending(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """Where(m, a, b) = a m + b (1 - m), for a constant m and finite a and b"""
-    return _blend(b, node, -np.inf) if node.x.data is not None else None
+    """Where(m, a, b) = a m + b (1 - m), for finite a and b, and a constant or single m"""
+    return _blend(b, node, -np.inf) if node.x.data is not None or node.y.size == 1 else None
 
 
 @rule("Where", repairs="optimizer.where")

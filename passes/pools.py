@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
-from rknn_legalize.ir.facts import may_cancel_before_a_log
+from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import ceil_div, largest_divisor
 from rknn_legalize.ir.window import Axis, window_attributes, window_of
@@ -150,7 +150,8 @@ def average_as_conv(node: Node, target: Target, b: Builder, way: str) -> Tensor:
         if first == stages[-1]:
             break
         stages[-1:] = [first, second]
-    y, summed = as_map(b, node.x), node.tested or may_cancel_before_a_log(node)
+    may_cancel = node.magnified and values_of(node.x).low < 0  # a sum of exactly 0 must stay so
+    y, summed = as_map(b, node.x), node.tested or may_cancel
     for rows, columns in stages:
         if way == "separable":
             y, rows = _box(b, y, (rows, Axis(columns.size)), summed), Axis(rows.out)
@@ -179,7 +180,7 @@ def lp_pool_as_average(node: Node, target: Target, b: Builder) -> Tensor:
     return b.Pow(total, 1 / p)
 
 
-@rule("MaxPool", "AveragePool", repairs="op pool window")
+@rule("MaxPool", "AveragePool", repairs="op pool window optimizer.volume")
 def pool_volume_by_planes(node: Node, target: Target, b: Builder) -> Tensor | None:
     """pool3d(x) = a pool over the depth of pool2d(each plane of x)"""
     if node.x.rank != 5 or node.outputs[1:]:

@@ -112,7 +112,7 @@ def _run(b: Builder, node: Node, x: Tensor, direction: int) -> tuple[list[Tensor
     return [outputs[t] for t in range(steps)], h, c
 
 
-@rule("LSTM", "GRU", "RNN")
+@rule("LSTM", "GRU", "RNN", repairs="op optimizer.batch")
 def unroll_recurrence(node: Node, target: Target, b: Builder) -> list[Tensor]:
     """h[t] = cell(W x[t] + R h[t - 1]), written out for every t"""
     constant = all(not node.input(i) or node.data(i) is not None for i in (1, 2, 3, 7))
@@ -165,3 +165,19 @@ def write_out_bias(node: Node, target: Target, b: Builder) -> list[Tensor] | Non
         return None
     directions, rows, _ = node.inputs[1].shape
     return b.copy(node, *node.inputs[:3], np.zeros((directions, 2 * rows)))
+
+
+@rule("GRU", repairs="optimizer.batch")
+def split_directions(node: Node, target: Target, b: Builder) -> list[Tensor] | None:
+    """GRU(x) both ways = Concat(GRU(x) forward, GRU(x) in reverse)"""
+    if node.attrs["direction"] != "bidirectional":
+        return None
+    require(not any(key.startswith("activation") for key in node.attrs), "it has its own gates")
+    ways = []
+    for way, direction in enumerate(("forward", "reverse")):
+        own = [  # all but the sequence and its lengths have an axis for the direction
+            x if x.absent or index in (0, 4) else b.slice(x, 0, way, way + 1)
+            for index, x in enumerate(node.inputs)
+        ]
+        ways.append(b.copy(node, *own, direction=direction))
+    return [b.concat(pair, pair[0].rank - 3) for pair in zip(*ways, strict=True)]

@@ -711,7 +711,6 @@ case(
     **FULL,
 )
 for name, draw in {
-    "slice": op("Slice", [3], [99], [4]),
     "softmax": op("Softmax", axis=3),
     "product": op("MatMul", np.ones((20, 3))),
 }.items():
@@ -720,3 +719,56 @@ for name, draw in {
         lambda s, x, draw=draw: draw(s, s.Reshape(x, [1, 4, 4, 12, 20])),
         **FULL,
     )
+
+for name, (draw, shape) in {
+    "slice": (op("Slice", [3], [99], [4]), [1, 4, 4, 12, 20]),
+    "gather": (op("Gather", [[1, -1]], axis=4), [1, 4, 4, 3, 4, 20]),
+    "split": (op("Split", [3000, 840], count=2), [3840]),
+}.items():
+    case(f"cut-as-map {name}", lambda s, x, draw=draw, shape=shape: draw(s, s.Reshape(x, shape)))
+
+
+def two_way_gru(s, x):
+    weights = s.noise(2, 24, 8), s.noise(2, 24, 8), s.noise(2, 48)
+    state = s.noise(2, 3, 8)
+    return s.GRU(x, *weights, "", state, hidden_size=8, direction="bidirectional", count=2)
+
+
+def patches(s, x):
+    tokens = s.Transpose(s.Reshape(x, [1, 3, 4, 8, 4, 8]), perm=[0, 2, 4, 3, 5, 1])
+    return s.Tanh(s.Reshape(tokens, [1, 16, 192]))
+
+
+def in_doubles(s, x):
+    scaled = s.Mul(s.Cast(x, to=TensorProto.DOUBLE), s.Cast(SLOPES, to=TensorProto.DOUBLE))
+    return s.Cast(s.Max(scaled, s.Tanh(scaled)), to=TensorProto.FLOAT)
+
+
+RV1106 = {"platform": "rv1106"}
+case("split-directions", two_way_gru, shape=(4, 3, 8), options=without("unroll-recurrence"), **FULL)
+case("transpose-by-steps", patches, shape=(1, 3, 32, 32), options=without("transpose-as-matrices"))
+case("compute-in-float32", in_doubles)
+case("reshape-by-detour", op("Reshape", [8, 1, 1, 2]), shape=(1, 8, 1, 2), **RV1106)
+case("dot-as-sum", lambda s, x: s.MatMul(x, s.features(1, 16, 20, 1)), **RV1106)
+case("lay-columns-flat", conv((3, 1), pads=[2, 0, 0, 0], strides=[2, 1]), shape=(18, 16, 17, 1))
+case("share-twin", lambda s, x: s.Mul(*(s.Slice(x, [1], [9], [3]) for _ in "ab")))
+case("scale-by-constant", lambda s, x: [x, s.Add(y := s.input(4, 3), y)])
+case(
+    "normalize-as-conv",
+    lambda s, x: s.BatchNormalization(s.Tanh(x), [0.7], [0.2], [-0.3], [1.5]),
+    shape=(3, 1, 3, 3),
+)
+for reverse in (0, 1):
+    case(
+        f"accumulate-by-matrix {reverse}",
+        op("CumSum", -2, reverse=reverse, exclusive=reverse),
+        shape=(3, 4, 5, 1),
+    )
+
+
+def two_channels(s, x):
+    y = s.Tanh(x)
+    return [s.Slice(y, [start], [start + 1], [1]) for start in (3, 7)]
+
+
+case("pick-channels-by-conv", two_channels)

@@ -68,6 +68,9 @@ BOUNDS = {
     "model.input_width": lambda n: sketch(lambda s: s.Tanh(s.input(1, 3, 2, n))),
     "model.input_batch": lambda n: sketch(lambda s: s.conv(s.input(n, 1, 3, 1), 1, 2)),
     "model.output_length": upright_output,
+    "model.output_rank": lambda n: sketch(
+        lambda s: s.Reshape(s.features(1, 8, 4, 4), [2] * (n - 1) + [-1])
+    ),
     "conv.footprint": lambda n: dilated(n, 1),
     "conv.buffer": buffered,
     "depthwise.footprint": lambda n: dilated(n, 16),
@@ -119,7 +122,78 @@ def interleaved_zeros(s, x):
     return s.conv(s.Reshape(s.Pad(x, [0] * 7 + [4]), [1, 4, 1, 100]), 4, 4, (1, 2))
 
 
+def requantized(s, x):
+    return s.DequantizeLinear(s.QuantizeLinear(x, 0.05, np.int8(0)), 0.05, np.int8(0))
+
+
+def batched_lstm(s):
+    weights = s.noise(1, 32, 8), s.noise(1, 32, 8), s.noise(1, 64)
+    return s.LSTM(s.Tanh(s.input(4, 5, 8)), *weights, hidden_size=8)
+
+
+def after(draw, *shape):
+    """The operator behind a layer, and as the model's last."""
+    return lambda: sketch(lambda s: draw(s, s.features(*shape)))
+
+
+def on_input(draw, *shape):
+    return lambda: sketch(lambda s: draw(s, s.input(*shape)))
+
+
+op = cases.op
 TRAPS = {
+    "five-axes-transposed": after(cases.patches, 1, 3, 32, 32),
+    "product-with-a-vector": after(lambda s, x: s.MatMul(x, s.features(1, 7, 5, 1)), 1, 7, 3, 5),
+    "two-way-gru-of-a-batch": on_input(cases.two_way_gru, 4, 3, 8),
+    "classes-cut-from-softmax": after(
+        lambda s, x: s.Slice(s.Softmax(x, axis=1), [2], [8], [1]), 1, 8, 4, 6
+    ),
+    "single-channels-cut": on_input(cases.two_channels, 1, 8, 6, 6),
+    "scaled-rows": on_input(lambda s, x: s.Mul(s.MatMul(x, s.noise(7, 3)), s.noise(5, 3)), 1, 5, 7),
+    "channel-of-conv": after(op("Gather", 3, axis=1), 1, 16, 8, 4),
+    "negated-between-reshapes": after(
+        lambda s, x: s.Reshape(s.Neg(s.Reshape(x, [1, 12, 8, 6])), [6, 2, 8, 6]), 1, 1, 1, 576
+    ),
+    "normalized-single-channel": on_input(op("BatchNormalization", *[[0.7]] * 4), 3, 1, 3, 3),
+    "pad-moved-to-channels": on_input(
+        lambda s, x: s.Pad(s.MatMul(x, s.noise(3, 8)), [0] * 7 + [64]), 1, 3, 3, 3
+    ),
+    "lstm-of-odd-batch": lambda: sketch(batched_lstm),
+    "conv-of-many-columns": on_input(lambda s, x: s.conv(x, 8, 8, (3, 1)), 18, 8, 17, 1),
+    "pool-overhanging": after(pool(1, 5, pads=[0, 1, 0, 2]), 1, 8, 4, 3),
+    "conv-of-padding-alone": on_input(
+        lambda s, x: s.conv(x, 2, 8, (1, 3), pads=[2, 0, 0, 4], strides=[3, 2]), 2, 2, 1, 5
+    ),
+    "grouped-volume": after(lambda s, x: s.conv(x, 8, 8, (2, 2, 2), 2), 1, 8, 5, 6, 7),
+    "padded-volume": after(
+        op("AveragePool", kernel_shape=[3] * 3, pads=[1] * 6, count_include_pad=1), 1, 8, 5, 6, 7
+    ),
+    "peak-of-signals": on_input(lambda s, x: s.GlobalMaxPool(s.Tanh(x)), 1, 1, 33),
+    "six-axes": on_input(op("Gather", 1, axis=5), 1, 3, 13, 2, 8, 2),
+    "pad-of-many-axes": on_input(
+        lambda s, x: s.Reshape(
+            s.Pad(s.Transpose(x, perm=[2, 0, 5, 4, 3, 1]), [0] * 9 + [1, 0, 0], -1.5), [1, -1]
+        ),
+        *(1, 2, 2, 1, 3, 3),
+    ),
+    "cut-vector": on_input(op("Slice", [2], [12], [0], [1]), 13),
+    "sum-down-columns": on_input(op("CumSum", 2), 3, 4, 5, 1),
+    "softmax-down-columns": on_input(op("Softmax", axis=2), 1, 16, 16, 1),
+    "softmax-over-batch": on_input(op("Softmax", axis=0), 7, 16, 2, 33),
+    "batch-swapped-by-reshape": after(op("Reshape", [8, 1, 1, 2]), 1, 8, 1, 2),
+    "columns-shifted-by-reshape": after(op("Reshape", [1, 3, 8, 1]), 3, 8, 1, 1),
+    "batch-transposed": after(op("Transpose", perm=[1, 0, 2, 3]), 13, 3, 2, 5),
+    "choice-of-one-value": on_input(lambda s, x: s.Where(s.Greater(x, 0.0), s.Tanh(x), -2.0), 1),
+    "float-input-of-quantized-file": on_input(
+        lambda s, x: [s.Tanh(x), s.conv(requantized(s, s.input(1, 8, 4, 4)), 8, 8)], 8, 4
+    ),
+    "few-channels-first": on_input(
+        lambda s, x: s.ConvTranspose(x, s.noise(3, 8, 2, 2), strides=[2, 2]), 1, 3, 17, 2
+    ),
+    "doubled-input": on_input(lambda s, x: [s.Add(x, x), s.Tanh(x)], 4, 3),
+    "dequantized-output-read": on_input(
+        lambda s, x: [y := requantized(s, x), s.Sigmoid(y)], 1, 8, 4, 4
+    ),
     "lstm-without-bias": of_case("write-out-bias"),
     "lstm-without-cell-state": of_case("write-out-states"),
     "softmax-after-where": of_case("isolate-layer softmax"),

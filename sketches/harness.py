@@ -10,6 +10,8 @@ from rknn_legalize import Options
 from rknn_legalize.flow.job import Job, target_for
 from rknn_legalize.flow.run import check, legalize
 from rknn_legalize.flow.verifying import verified
+from rknn_legalize.targets import Target
+from rknn_legalize.toolkit.compiler import calibrates
 from rknn_legalize.verify.runtime import Runtime
 from sketches.sketch import evaluate, feeds_for
 
@@ -92,3 +94,11 @@ def legalized(model, platform="rv1103b", rule=None, expected=None, **options):
     assert not again.report.rewrites, fired(again.report)
     assert again.model.SerializeToString() == result.model.SerializeToString()
     return result
+
+
+def assert_builds(toolkit, result, folder):
+    target = Target.of(result.report.platform, toolkit=toolkit.version)
+    result.save(path := folder / "model.onnx", folder / "head.onnx")
+    quantize = calibrates(result.model, target)
+    build = toolkit.build(path, target.platform, [feeds_for(result.model)], quantize)
+    assert (build.outcome, build.log.errors, build.lacking(target)) == ("built", [], [])

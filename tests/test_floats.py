@@ -142,6 +142,16 @@ def test_average_that_cancels_stays_zero_before_a_log():
     assert_close(evaluate(run(model).model, feeds), evaluate(model, feeds))
 
 
+@pytest.mark.parametrize("platform", ["rv1103b", "rk3588"])
+def test_average_that_cancels_stays_zero_before_a_norm(platform):
+    def draw(s):
+        mean = s.AveragePool(s.input(1, 2, 24, 24), kernel_shape=[9, 9])
+        return s.LpNormalization(s.Relu(mean), axis=1)
+
+    model, feeds = sketch(draw), {"in0": np.round(normal(1, 2, 24, 24))}
+    assert_close(evaluate(run(model, platform).model, feeds), evaluate(model, feeds))
+
+
 def test_erosion_keeps_its_ones_on_the_given_data():
     result, report = run(sketch(erosion), "rk3588", data=[{"in0": square()}])
     assert evaluate(result, {"in0": square()})[0].sum() == 36 * 36

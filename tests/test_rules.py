@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from rknn_legalize.passes import RULES
-from rknn_legalize.targets import FAMILIES, TOOLKITS, Target
+from rknn_legalize.targets import FAMILIES, TOOLKITS
 from sketches.cases import CASES, Case, conditional, loop, recurrent
 from sketches.draws import graph_model, window_model
-from sketches.harness import fired, legalized, ops, run
+from sketches.harness import assert_builds, fired, legalized, ops, run
 from sketches.networks import network_model
-from sketches.sketch import evaluate, feeds_for, sketch
+from sketches.sketch import evaluate, sketch
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -20,15 +20,6 @@ def test_every_rule_has_a_case_and_states_its_identity():
     assert set(RULES) == {case.rule for case in CASES.values() if case.rule}
     assert set(FAMILIES) == {case.platform for case in CASES.values()}
     assert all(rule.identity for rule in rules)
-
-
-def assert_builds(toolkit, result, folder):
-    target = Target.of(result.report.platform, toolkit=toolkit.version)
-    result.save(path := folder / "model.onnx", folder / "head.onnx")
-    build = toolkit.build(
-        path, target.platform, [feeds_for(result.model)], target.precision == "int8"
-    )
-    assert (build.outcome, build.log.errors, build.lacking(target)) == ("built", [], [])
 
 
 @pytest.mark.parametrize("name", CASES)

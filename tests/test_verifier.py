@@ -72,7 +72,7 @@ def test_zero_in_place_of_minus_infinity_is_caught(sabotage):
 
 
 def test_rewrite_that_destroys_exact_ties_is_undone(monkeypatch):
-    monkeypatch.setattr("rknn_legalize.rewrite.driver.mark_tested", lambda graph: None)
+    monkeypatch.setattr("rknn_legalize.rewrite.driver.mark_uses", lambda graph: None)
     mask = np.pad(np.ones((1, 1, 40, 40), "f"), [(0, 0), (0, 0), (4, 4), (4, 4)])
 
     def erosion(s):

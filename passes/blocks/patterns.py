@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rknn_legalize.ir.builder import require
 from rknn_legalize.ir.graph import Node, Tensor
 
 
@@ -97,3 +98,13 @@ def squared(tensor: Tensor) -> Tensor | None:
     if (node := tensor.made_by("Pow")) and node.inputs[1].scalar == 2:
         return node.x
     return node.x if (node := tensor.made_by("Mul")) and node.x is node.inputs[1] else None
+
+
+def picks_of(node: Node) -> tuple[int, np.ndarray]:
+    """The axis of a Gather, and its indices in a row."""
+    axis, indices = node.attrs["axis"] % node.x.rank, node.data(1)
+    require(indices is not None and indices.size, "the indices are not constant")
+    assert indices is not None
+    size = node.x.shape[axis]
+    require(indices.min() >= -size and indices.max() < size, "an index is out of range")
+    return axis, indices.ravel().astype(np.int64) % size

@@ -9,11 +9,14 @@ from rknn_legalize.passes import RULES
 from rknn_legalize.records import Report
 from rknn_legalize.rewrite.driver import Driver
 from rknn_legalize.targets import Target
+from rknn_legalize.targets.quantized import suited_to
 
 
 def predict(job: Job, target: Target) -> Report:
     job.options.progress(f"Checking for {target.platform}")
-    imported, driver = job.imported(), Driver(RULES, target, job.runtime.evaluate)
+    imported = job.imported()
+    target = suited_to(imported.graph, target)
+    driver = Driver(RULES, target, job.runtime.evaluate)
     report = start(job, graph := imported.graph, driver)
     found = diagnose(graph, target)
     describe(report, graph, target)

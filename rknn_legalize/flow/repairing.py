@@ -7,11 +7,12 @@ from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.rewriting import Attempt, rewrite
 from rknn_legalize.ir.graph import Node
 from rknn_legalize.records import Repair
-from rknn_legalize.rewrite.decisions import Decision, Plan
+from rknn_legalize.rewrite.decisions import Decision, Plan, Remedy
 from rknn_legalize.toolkit.compiler import Compiler
 from rknn_legalize.toolkit.findings import failure_of
 from rknn_legalize.toolkit.regions import Regions
 from rknn_legalize.toolkit.runner import Build
+from rknn_legalize.toolkit.shrinking import fewest
 
 MAX_TRIES = 48  # for one fault
 COSTLIEST = 6  # layers whose alternatives --optimize builds
@@ -38,28 +39,22 @@ class Search:
     def repair(self, attempt: Attempt, failed: Build) -> Plan | None:
         """A plan under which the part that fails now builds."""
         repair, regions = self.locate(attempt, failed), self.regions(attempt)
-        origins = self.context(regions, failed)
-        known = {(each.id, each.origin) for each in attempt.report.errors}
-        seen = {_outline(attempt)}
-        for change, plan in _candidates(
-            attempt, regions, self.region, f"for the compiler: {repair.failure}"
-        ):
-            candidate = rewrite(self.job, self.compiler.target, plan)
-            # The compiler knows best where an operator lands. Every other limit still stands.
-            errors = {
-                (e.id, e.origin) for e in candidate.report.errors if not e.id.startswith("op.")
-            }
-            if errors - known or _outline(candidate) in seen:
-                continue
-            seen.add(_outline(candidate))
-            repair.tried.append(change)
-            after = self.regions(candidate)
-            nodes = after.of_origins(origins) if origins else after.nodes
-            if not nodes or after.build(nodes, f"with {change}").runs_on(self.compiler.target):
-                repair.cure = change
-                return plan
+        trial = _Trial(self, attempt, self.context(regions, failed))
+        reason = f"for the compiler: {repair.failure}"
+        for change, plan in _candidates(attempt, regions, self.region, reason):
+            if candidate := trial.novel(plan):
+                repair.tried.append(change)
+                if trial.builds(candidate, change):
+                    repair.cure = change
+                    return plan
             if len(repair.tried) >= MAX_TRIES:
                 break
+        for remedies in _sweeps(attempt, regions.around(self.region), reason):
+            repair.tried.append(f"{remedies[0].rule} on {len(remedies)} nodes at once")
+            if trial.cured_by(remedies):
+                needed = fewest(remedies, trial.cured_by)
+                repair.cure = ", ".join(map(_described, needed))
+                return attempt.plan.applying(*needed)
         return None
 
     def context(self, regions: Regions, failed: Build) -> set[str]:
@@ -105,6 +100,46 @@ class Search:
         return self.compiler.cost(build) if build.runs_on(self.compiler.target) else float("inf")
 
 
+@dataclass
+class _Trial:
+    """Tries other plans on the surroundings of one fault."""
+
+    search: Search
+    failing: Attempt
+    origins: set[str]  # the original nodes whose replacements are built; none means all
+    seen: set[object] = field(default_factory=set)
+
+    def fitting(self, plan: Plan) -> Attempt | None:
+        """The compiler knows best where an operator lands. Every other limit still stands."""
+        candidate = rewrite(self.search.job, self.search.compiler.target, plan)
+        before, after = (
+            {
+                (each.id, each.origin)
+                for each in attempt.report.errors
+                if not each.id.startswith("op.")
+            }
+            for attempt in (self.failing, candidate)
+        )
+        return candidate if after <= before else None
+
+    def novel(self, plan: Plan) -> Attempt | None:
+        self.seen = self.seen or {_outline(self.failing)}
+        if not (candidate := self.fitting(plan)) or (outline := _outline(candidate)) in self.seen:
+            return None
+        self.seen.add(outline)
+        return candidate
+
+    def builds(self, candidate: Attempt, change: str) -> bool:
+        regions = self.search.regions(candidate)
+        nodes = regions.of_origins(self.origins) if self.origins else regions.nodes
+        target = self.search.compiler.target
+        return not nodes or regions.build(nodes, f"with {change}").runs_on(target)
+
+    def cured_by(self, remedies: list[Remedy]) -> bool:
+        candidate = self.fitting(self.failing.plan.applying(*remedies))
+        return bool(candidate and self.builds(candidate, f"{len(remedies)} remedies"))
+
+
 def _is_optimization(decision: Decision, attempt: Attempt) -> bool:
     return not attempt.driver.all_rules[decision.taken.rule].optional
 
@@ -141,7 +176,21 @@ def _candidates(
             offer for node in nodes[:MAX_TRIES] for offer in attempt.driver.remedies_for(node)
         ]
         for _, remedy in sorted(offers):
-            yield f'{remedy.rule} on "{remedy.node}"', plan.applying(remedy._replace(reason=reason))
+            yield _described(remedy), plan.applying(remedy._replace(reason=reason))
         if nodes is region:
             for choice in dict.fromkeys(each for decision in decisions for each in decision.nested):
                 yield f'no {choice.rule} within "{choice.origin}"', plan.barring([choice], reason)
+
+
+def _sweeps(attempt: Attempt, nodes: list[Node], reason: str) -> Iterator[list[Remedy]]:
+    """For a fault that no one change cures: one remedy at every node that takes it."""
+    offers = [remedy for node in nodes for _, remedy in attempt.driver.remedies_for(node)]
+    kinds = dict.fromkeys((each.rule, each.way) for each in offers)
+    for kind in (each for each in kinds if attempt.driver.all_rules[each[0]].stage == "remedy"):
+        alike = [each._replace(reason=reason) for each in offers if (each.rule, each.way) == kind]
+        if alike[1:]:
+            yield alike
+
+
+def _described(remedy: Remedy) -> str:
+    return f'{remedy.rule} on "{remedy.node}"'

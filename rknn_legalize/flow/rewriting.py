@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from rknn_legalize.flow.job import Job
 from rknn_legalize.formats.export import export, name_everything
 from rknn_legalize.formats.result import Result
-from rknn_legalize.ir.graph import Graph
+from rknn_legalize.ir.builder import Builder
+from rknn_legalize.ir.graph import FLOAT, Graph, Tensor
 from rknn_legalize.legality.cost import estimate
 from rknn_legalize.legality.diagnosis import diagnose
 from rknn_legalize.legality.fusion import fused_groups
 from rknn_legalize.legality.releases import runtime_warnings
 from rknn_legalize.partition import host, outputs
 from rknn_legalize.passes import RULES
+from rknn_legalize.passes.blocks.maps import barrier
 from rknn_legalize.precision import float16
 from rknn_legalize.precision.approximating import approximated
 from rknn_legalize.precision.bench import Bench
@@ -23,6 +25,8 @@ from rknn_legalize.rewrite.decisions import Decision, Plan
 from rknn_legalize.rewrite.driver import Driver
 from rknn_legalize.targets import Target
 from rknn_legalize.targets.forms import placement_of
+from rknn_legalize.targets.interface import repeated_outputs
+from rknn_legalize.targets.quantized import suited_to
 from rknn_legalize.toolkit.runner import Build
 from rknn_legalize.verify.probes import produced, with_probes
 from rknn_legalize.verify.runtime import RuntimeFailure
@@ -63,6 +67,7 @@ def rewrite(job: Job, target: Target, plan: Plan, exact: bool = False) -> Attemp
     """With `exact`, what --approximate would replace is left, as if the chip had it."""
     job.options.progress("Rewriting")
     imported, approximate = job.imported(), job.options.approximate
+    target = suited_to(imported.graph, target)
     lenient = target.approximating() if approximate else target
     driver = Driver(RULES, lenient, job.runtime.evaluate, job.options.optimize, plan)
     report = start(job, graph := imported.graph, driver)
@@ -74,6 +79,7 @@ def rewrite(job: Job, target: Target, plan: Plan, exact: bool = False) -> Attemp
         driver.run(graph)
     target = driver.target
     parts = _cut_for_host(job, graph, driver)
+    _separate_outputs(parts.main, driver)
     driver.apply_remedies(parts.main)
     report.warnings += [joined[name] for name in parts.main.output_names if name in joined]
     name_everything(parts.main)
@@ -158,6 +164,24 @@ def _split_or_warn(job: Job, graph: Graph, driver: Driver, report: Report) -> di
     elif report.precision == "int8":
         return {each.name: outputs.joined_warning(each, *span) for each, span in unlike}
     return {}
+
+
+def _separate_outputs(graph: Graph, driver: Driver) -> None:
+    """Each repeated output gets an identity layer, after that of the one before it."""
+    if not driver.target.enforces("model.repeated_output") or not repeated_outputs(graph):
+        return
+    declared, latest = graph.outputs, dict[Tensor, Tensor]()
+    for index in repeated_outputs(graph):
+        b, cast = (
+            Builder(driver.evaluate, graph.output_names[index]),
+            declared[index].made_by("Cast"),
+        )
+        source = cast.x if cast else declared[index]
+        if source.static and source.dtype == FLOAT:
+            latest[source] = copy = barrier(b, latest.get(source, source))
+            declared[index] = b.Cast(copy, **cast.attrs) if cast else copy
+    driver.redeclare(graph, dict(zip(graph.output_names, declared, strict=True)))
+    driver.run(graph)
 
 
 def _cut_for_host(job: Job, graph: Graph, driver: Driver) -> host.Parts:

@@ -26,6 +26,13 @@ _KEEP_TIES = (MOVES | _PRODUCTS | _AVERAGES | _SELECTIONS).union(
     """Add Sub Mul Div Sum Neg Abs Max Min Relu Clip Pow Sqrt Reciprocal Pad CumSum ReduceSum
     ReduceL1 ReduceL2 ReduceSumSquare ReduceProd BatchNormalization Cast""".split()
 )
+_MAGNIFIERS = frozenset(("Log", "Reciprocal", "Sqrt", "Pow", "LpNormalization", "L2Norm"))
+# Through these, a 0 stays 0 and a small value stays small.
+_KEEP_SMALL = (MOVES | _SELECTIONS).union(
+    """Add Sub Mul Neg Abs Max Min Relu LeakyRelu PRelu Clip Tanh HardSwish Swish Gelu Pad ReduceSum
+    ReduceL1 ReduceL2 ReduceSumSquare""".split()
+)
+LIFT = 0.01  # float32's rounding near 1, divided by this, is still below the tolerance of 1e-4
 _NORMS = frozenset(
     """LayerNormalization InstanceNormalization BatchNormalization RMSNorm LpNormalization LRN
     L2Norm MeanVarianceNormalization LSTM GRU RNN""".split()
@@ -195,19 +202,37 @@ def is_exact_test(node: Node) -> bool:
     )
 
 
-def mark_tested(graph: Graph) -> None:
-    """Sets `tested` on each tensor whose exact value an Equal, a Floor or the like may ask for.
+def mark_uses(graph: Graph) -> None:
+    """Sets `tested` on each tensor whose exact value an Equal, a Floor or the like may ask for,
+    and `magnified` on each whose smallest values a Log, a root or a division makes much of.
 
     A layer with arbitrary weights ends the search: no tie survives it but by accident.
     """
     nodes = graph.nodes()
     for node in nodes:
         for tensor in node.outputs:
-            tensor.tested = False
+            tensor.tested = tensor.magnified = False
     for node in reversed(nodes):
         if is_exact_test(node) or node.captured or (node.tested and _keeps_ties(node)):
             for tensor in node.inputs:
                 tensor.tested = True
+        for tensor in _magnified_by(node):
+            tensor.magnified = True
+
+
+def _magnified_by(node: Node) -> list[Tensor]:
+    if node.kind == "Div":
+        return node.inputs[not node.magnified :]
+    if node.kind == "Pow" and (node.inputs[1].scalar or 0) >= 1:
+        return node.inputs[: node.magnified]
+    passes_it_on = node.magnified and node.kind in _KEEP_SMALL and not _is_lifted(node)
+    return list(node.inputs) if passes_it_on or node.kind in _MAGNIFIERS else []
+
+
+def _is_lifted(node: Node) -> bool:
+    """Whether it adds a constant beside which a rounding error is nothing."""
+    constants = (t.data for t in node.inputs if t.data is not None and t.size)
+    return node.kind in ("Add", "Sub") and any(np.abs(each).min() >= LIFT for each in constants)
 
 
 def _keeps_ties(node: Node) -> bool:
@@ -227,19 +252,6 @@ def _uses(tensor: Tensor, through: frozenset[str]) -> Iterator[tuple[Node, Tenso
             fresh = [each for each in reader.outputs if carried and each not in seen]
             seen.update(fresh)
             pending += fresh
-
-
-def is_magnified(tensor: Tensor) -> bool:
-    """Whether a Log, a root or a division makes much of its smallest values."""
-    uses = _uses(tensor, MOVES)
-    divided = (node for node, read in uses if node.kind != "Div" or read is node.inputs[1])
-    return any(node.kind in ("Log", "Reciprocal", "Div", "Sqrt", "Pow") for node in divided)
-
-
-def may_cancel_before_a_log(node: Node) -> bool:
-    """Whether a sum that is exactly 0 must stay so, since a Log tells 0 from 1e-8."""
-    uses = _uses(node.y, MOVES | {"Abs", "Add", "Relu", "Clip", "Min", "Max"})
-    return values_of(node.x).low < 0 and any(reader.kind == "Log" for reader, _ in uses)
 
 
 def table_size(tensor: Tensor) -> int:

@@ -32,7 +32,8 @@ class Tensor(gs.Variable):
         self.partial_type: onnx.TypeProto | None = None  # kept when the two above cannot say it
         self.absent = False  # an optional input or output that is left out
         self.facts: Any = None  # about its values; ask facts.values_of
-        self.tested = False  # whether it feeds an exact test; see facts.mark_tested
+        self.tested = False  # whether it feeds an exact test; see facts.mark_uses
+        self.magnified = False  # whether its smallest values matter; likewise
 
     @classmethod
     def constant(cls, data: np.ndarray) -> Tensor:
@@ -143,6 +144,10 @@ class Node(gs.Node):
     @property
     def tested(self) -> bool:
         return any(tensor.tested for tensor in self.outputs)
+
+    @property
+    def magnified(self) -> bool:
+        return any(tensor.magnified for tensor in self.outputs)
 
     def input(self, index: int) -> Tensor | None:
         given = index < len(self.inputs) - self.captured and not self.inputs[index].absent

@@ -1,10 +1,18 @@
 """Recognises the layers of a model that is already quantized (QDQ)."""
 
 from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.operators import ACTIVATIONS
 
 
 def is_quantized(node: Node) -> bool:
-    return any(tensor.made_by("DequantizeLinear") for tensor in node.inputs)
+    """Whether it has quantized weights, or stands between DequantizeLinear and QuantizeLinear."""
+    given = [tensor for tensor in node.inputs if tensor.made_by("DequantizeLinear")]
+    return any(map(is_constant, given)) or bool(given and any(map(_is_requantized, node.outputs)))
+
+
+def _is_requantized(tensor: Tensor) -> bool:
+    fused = (each for node in tensor.readers if node.kind in ACTIVATIONS for each in node.y.readers)
+    return any(reader.kind == "QuantizeLinear" for reader in (*tensor.readers, *fused))
 
 
 def is_constant(tensor: Tensor) -> bool:

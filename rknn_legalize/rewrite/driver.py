@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from rknn_legalize.formats.export import name_everything
 from rknn_legalize.ir.builder import Builder, Declined
-from rknn_legalize.ir.facts import mark_tested
+from rknn_legalize.ir.facts import mark_uses
 from rknn_legalize.ir.folding import Evaluate, runs_with_its_types
 from rknn_legalize.ir.graph import Graph, Node, Tensor, rewire
 from rknn_legalize.ir.halves import lost_constants
@@ -133,7 +133,7 @@ class Driver:
         previous.release()
 
     def simplify(self, graph: Graph, *stages: str) -> None:
-        mark_tested(graph)
+        mark_uses(graph)
         pending = graph.nodes()[::-1]
         patience = MAX_VISITS * len(pending) + 1000
         while pending and (patience := patience - 1):
@@ -258,7 +258,7 @@ class Driver:
                 each.release()
         nodes = [each for each in b.nodes if each.alive]
         for tensor in (tensor for each in nodes for tensor in each.outputs):
-            tensor.tested = node.tested
+            tensor.tested, tensor.magnified = node.tested, node.magnified
         return Draft(rule, choice, holder, nodes)
 
     def trip(self, node: Node, rule: Rule, error: Exception) -> str:

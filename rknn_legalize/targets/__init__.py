@@ -23,6 +23,7 @@ class Target:
     toolkit: str = TOOLKITS[0]
     off: frozenset[str] = frozenset(limit.id for limit in LIMITS.values() if not limit.default)
     approximates: bool = False  # a function that the chip lacks counts as slow, to be replaced
+    quantized_file: bool = False  # the toolkit then builds it without calibrating
 
     @classmethod
     def of(

@@ -33,12 +33,16 @@ def _binary(node: Node) -> str:
     if len(node.inputs) != 2:
         return "of several"
     first, second = node.inputs
-    if first.data is None and second.data is None:
-        if node.op == "Max" and node.y.rank != 4:
+    variables = first.data is None and second.data is None
+    if node.op == "Max" and not first.rank == second.rank == 4:
+        if variables or first.size == second.size:
             return "not of maps"
+    if variables:
         return "" if first.shape == second.shape else "broadcast"
     if node.op in ("Sub", "Div") and first.data is not None:
-        return f"from {_spread(first, node.y)} constant"
+        spread = _spread(first, node.y)
+        on_a_map = node.y.rank == 4 or spread != "per channel"
+        return f"from {spread if on_a_map else 'broadcast'} constant"
     return f"{_spread(second if first.data is None else first, node.y)} constant"
 
 
@@ -94,7 +98,7 @@ def _resize(node: Node) -> str:
 
 def _softmax(node: Node) -> str:
     axis, rank = node.attrs["axis"] % node.x.rank, node.x.rank
-    if rank == 2 and axis == 1 and node.x.shape[0] == 1:
+    if node.op == "Softmax" and rank == 2 and axis == 1 and node.x.shape[0] == 1:
         return "of one vector"
     return "over channels" if rank == 4 and axis == 1 else ""
 

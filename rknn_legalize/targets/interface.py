@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rknn_legalize.ir.graph import Graph
+from rknn_legalize.ir.graph import Graph, Tensor
 from rknn_legalize.targets import Target, chips
 from rknn_legalize.targets.violation import Violation, at_most
 
@@ -15,11 +15,28 @@ def interface_violations(graph: Graph, target: Target) -> Iterator[tuple[Violati
             found += at_most(target, "model.input_width", "width", tensor.shape[3])
             found += at_most(target, "model.input_batch", "batch", tensor.shape[0])
         yield from ((violation, "input", tensor.name) for violation in found)
-    outputs = graph.outputs
+    outputs, repeated = graph.outputs, repeated_outputs(graph)
     for index, (name, tensor) in enumerate(zip(graph.output_names, outputs, strict=True)):
-        found = []
+        found = list(at_most(target, "model.output_rank", "the number of axes", tensor.rank))
         if tensor.rank == 3 and (last := tensor.made_by("Reshape")) and last.x.rank == 4:
             found += at_most(target, "model.output_length", "length", last.x.shape[2])
-        if tensor.data is None and tensor in outputs[:index]:
+        if index in repeated:
             found.append(Violation("model.repeated_output", "it repeats an output"))
         yield from ((violation, "output", name) for violation in found)
+
+
+def repeated_outputs(graph: Graph) -> list[int]:
+    """Those that are an earlier one again, or an input, but for Casts between floats."""
+    sources = [_uncast(tensor) for tensor in graph.outputs]
+    return [
+        index
+        for index, (output, source) in enumerate(zip(graph.outputs, sources, strict=True))
+        if source.data is None
+        and (source in sources[:index] or (output.producer and not source.producer))
+    ]
+
+
+def _uncast(tensor: Tensor) -> Tensor:
+    while (cast := tensor.made_by("Cast")) and cast.x.dtype.kind == tensor.dtype.kind == "f":
+        tensor = cast.x
+    return tensor

@@ -1,9 +1,11 @@
 """Which already quantized files the toolkit takes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rknn_legalize.ir.graph import Graph, Node
 from rknn_legalize.ir.operators import MOVES
+from rknn_legalize.ir.quantized import is_constant
 from rknn_legalize.targets import Target, precisions_of
 from rknn_legalize.targets.violation import Violation
 
@@ -11,7 +13,10 @@ INTEGER_OPERATORS = frozenset(
     """DynamicQuantizeLinear MatMulInteger ConvInteger QLinearConv QLinearMatMul""".split()
 )
 # These become a Conv in the compiler, which a chip without float16 has only in int8.
-_CONVOLVED = frozenset("Conv ConvTranspose Gemm MatMul AveragePool BatchNormalization".split())
+_CONVOLVED = frozenset(
+    """Conv ConvTranspose Gemm MatMul AveragePool BatchNormalization CumSum ReduceSum
+    ReduceMean""".split()
+)
 
 
 def is_integer_operator(node: Node) -> bool:
@@ -22,10 +27,18 @@ def is_integer_operator(node: Node) -> bool:
 
 
 def _reads_integers(node: Node) -> bool:
+    if node.kind in ("Conv", "ConvTranspose", "Gemm", "MatMul") and node.data(1) is not None:
+        return False
     x = node.x
     while move := x.made_by(*MOVES, "Pad", "MaxPool"):
         x = move.x
     return bool(x.made_by("DequantizeLinear"))
+
+
+def suited_to(graph: Graph, target: Target) -> Target:
+    """The target, knowing whether the graph quantizes anything but its weights."""
+    nodes = (node for node in graph.nodes() if node.kind == "DequantizeLinear")
+    return replace(target, quantized_file=any(not is_constant(node.y) for node in nodes))
 
 
 def quantization_violations(graph: Graph, target: Target) -> Iterator[tuple[Violation, Node]]:

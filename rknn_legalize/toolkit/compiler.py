@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
+import onnx
+
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.formats.save import write_scratch
@@ -17,6 +19,12 @@ CPU_LAYER_CYCLES = 100_000  # the table gives them none; a guess, which only ran
 
 class BudgetSpent(Exception):
     """The search has had its builds or its time."""
+
+
+def calibrates(model: onnx.ModelProto, target: Target) -> bool:
+    """Whether the toolkit is to quantize it, which it must not do twice."""
+    already = any(node.op_type == "DequantizeLinear" for node in model.graph.node)
+    return target.precision == "int8" and not already
 
 
 @dataclass
@@ -52,8 +60,7 @@ class Compiler:
         def ordered() -> Iterator[Sample]:
             return ({value.name: sample[value.name] for value in graph.input} for sample in samples)
 
-        already = any(node.op_type == "DequantizeLinear" for node in graph.node)
-        quantize = self.target.precision == "int8" and not already
+        quantize = calibrates(source.model, self.target)
         limit = min(round(timeout or toolkit.timeout), toolkit.timeout)
         settings = toolkit.version, platform, quantize, simulate, list(scaling), keep
         entry, self.asked = cache.entry_for(source, ordered(), *settings), self.asked + 1

@@ -1,5 +1,7 @@
 """What a build says, as the report's records."""
 
+import re
+
 import numpy as np
 
 from rknn_legalize.formats.files import Source
@@ -13,6 +15,8 @@ _OUTCOMES = {
     "timeout": "the compiler did not finish in time",
     "error": "the toolkit wrote a file, but logged an error",
 }
+_PARTICULARS = re.compile(r"'.*|\(.*|name: .*|0x\w+|\d+")
+_OPENING = 60  # characters, which say the kind of error; names tend to follow
 ADVICE = (
     "cut this node off with --outputs or --inputs, or export it in another size; "
     "--failing-region FILE writes a small model for a bug report"
@@ -31,6 +35,15 @@ def failure_of(build: Build, target: Target) -> str:
     if build.outcome == "built":
         return f"the compiler put {', '.join(build.lacking(target))} on the CPU, which lacks it"
     return ": ".join([_OUTCOMES[build.outcome], *build.log.errors[-1:]])
+
+
+def symptoms(build: Build, target: Target) -> set[str]:
+    """What two builds share if they fail alike: their errors without names and numbers."""
+    if build.outcome == "built":
+        return set(build.lacking(target))
+    if build.outcome == "timeout" or not build.log.errors:
+        return {build.outcome}
+    return {_PARTICULARS.sub("", line)[:_OPENING] for line in build.log.errors}
 
 
 def cpu_findings(source: Source, build: Build, target: Target) -> list[Finding]:

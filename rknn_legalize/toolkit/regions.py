@@ -1,6 +1,6 @@
 """Parts of a result, small enough to build in a second, and the smallest that still fails."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +12,11 @@ from rknn_legalize.formats.surgery import between
 from rknn_legalize.ir.graph import Graph, Node, Tensor
 from rknn_legalize.ir.quantized import is_constant
 from rknn_legalize.toolkit.compiler import Compiler
+from rknn_legalize.toolkit.findings import symptoms
 from rknn_legalize.toolkit.runner import Build
+from rknn_legalize.toolkit.shrinking import fewest
 from rknn_legalize.verify.inputs import Input, drawn
 
-ONE_BY_ONE = 12  # nodes; a region this small is shrunk by leaving out each in turn
 HANG_SECONDS = 6  # for the smallest region, ten times what it takes when it builds
 
 
@@ -38,6 +39,8 @@ class Regions:
 
     def cut(self, nodes: Collection[Node]) -> tuple[Source, dict[str, Input]]:
         members = set(nodes)
+        # The toolkit takes no integer input, so DequantizeLinear keeps its source.
+        members.update(filter(None, (node.x.made_by("QuantizeLinear") for node in nodes)))
         ordered = [node for node in self.nodes if node in members]
         read = (t for node in ordered for t in node.inputs if not t.absent and not is_constant(t))
         inputs = {self._name(t): t for t in read if t.producer not in members}
@@ -84,12 +87,8 @@ class Regions:
     def fails_like(self, failed: Build, nodes: Collection[Node]) -> bool:
         if len(nodes) == len(self.nodes):
             return True
-        build, target = self.build(nodes, "to find the cause"), self.compiler.target
-        if build.outcome != failed.outcome:
-            return False
-        return build.outcome != "built" or bool(
-            set(build.lacking(target)) & set(failed.lacking(target))
-        )
+        build = self.build(nodes, "to find the cause")
+        return bool(symptoms(build, self.compiler.target) & symptoms(failed, self.compiler.target))
 
     def smallest_failing(self, failed: Build) -> list[Node]:
         def fails(nodes: Sequence[Node]) -> bool:
@@ -97,26 +96,7 @@ class Regions:
 
         hint = self.hinted(failed)
         near = (self.around([hint], steps) for steps in (0, 1, 2, 4)) if hint else ()
-        region = next(filter(fails, near), self.nodes)
-        while smaller := next(filter(fails, _parts(region)), None):
-            region = smaller
-        return _without_bystanders(region, fails)
-
-
-def _parts(nodes: list[Node]) -> Iterator[list[Node]]:
-    """Halves, then the middle for a fault that lies across them, then ever longer ends."""
-    count = len(nodes)
-    if count > 3:
-        yield from (nodes[: count // 2], nodes[count // 2 :], nodes[count // 4 : -count // 4])
-    for divisor in (4, 8) if count > ONE_BY_ONE else ():
-        yield from (nodes[: -count // divisor], nodes[count // divisor :])
-
-
-def _without_bystanders(region: list[Node], fails: Callable[[list[Node]], bool]) -> list[Node]:
-    for node in region[::-1] if len(region) <= ONE_BY_ONE else ():
-        if (rest := [each for each in region if each is not node]) and fails(rest):
-            region = rest
-    return region
+        return fewest(next(filter(fails, near), self.nodes), fails)
 
 
 def anonymous(part: Source) -> Source:

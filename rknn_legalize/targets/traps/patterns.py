@@ -1,79 +1,16 @@
-"""Valid ONNX on which the toolkit fails, whatever the sizes. Each was seen in its log."""
+"""Neighbours that the toolkit's optimizer fails to merge, or merges into something worse."""
 
 import math
-from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
 from rknn_legalize.ir.operators import (
-    ALONG_ONE_AXIS,
-    ELEMENTWISE,
     RESHAPES,
-    pads_of,
     permutation_of,
 )
-from rknn_legalize.ir.window import window_of
-from rknn_legalize.targets import Target, chips
-from rknn_legalize.targets.profile import trap
-from rknn_legalize.targets.violation import Violation
-
-Test = Callable[[Node], object]
-Trap = tuple[str, Test, Violation]
-_TRAPS: dict[str, list[Trap]] = {}  # by operator
-# Traps of shape or size, which limits and rules ask about by name.
-PADDED_ROWS = trap("padded-rows")  # sharing a Conv between cores fails on a row of pure padding
-REGROUPED_TOKENS = trap("regrouped-tokens")  # into windows or patches: it overflows
-HIGH_MAP = trap("high-map")  # thousands of rows do not finish building
-UNALIGNED_RESHAPE = trap("unaligned-reshape")  # of a map with odd channels: it may go to the CPU
-MAX_MERGED_PAD = 15  # the manual's bound on a Conv's pads; the toolkit merges no larger Pad
-
-
-def avoid(
-    name: str, ops: str, message: str, limit: str = "optimizer.pattern"
-) -> Callable[[Test], Test]:
-    """The profile says which families fall for the trap of this name."""
-
-    def register(test: Test) -> Test:
-        for op in ops.split():
-            _TRAPS.setdefault(op, []).append((trap(name), test, Violation(limit, message)))
-        return test
-
-    return register
-
-
-def trap_violations(node: Node, target: Target) -> Iterator[Violation]:
-    for tensor in node.inputs:
-        given = tensor.static and tensor.data is None and not tensor.producer
-        if given and _unreadable(tensor, node):
-            message = f'the compiler cannot take the {tensor.dtype} input "{tensor.name}"'
-            yield Violation("model.input_type", message)
-    for name, test, violation in _TRAPS.get(node.kind, ()):
-        if target.falls_for(name) and test(node):
-            yield violation
-
-
-def _unreadable(given: Tensor, reader: Node) -> bool:
-    if given.dtype == np.int32:
-        return reader.kind == "Cast" and reader.y.dtype.kind == "f"
-    return given.dtype.kind in "iu" and given.dtype != np.int64
-
-
-@avoid(
-    "lstm-without-bias", "LSTM", "the compiler crashes on an LSTM without a bias", "model.spelling"
-)
-def _lacks_a_bias(lstm: Node) -> object:
-    return not lstm.input(3)
-
-
-@avoid(
-    "lstm-without-cell-state",
-    "LSTM",
-    "the toolkit needs both first states or neither",
-    "model.spelling",
-)
-def _lacks_a_state(lstm: Node) -> object:
-    return any(map(lstm.input, (4, 5, 6))) and not all(map(lstm.input, (5, 6)))
+from rknn_legalize.targets import chips
+from rknn_legalize.targets.traps.register import avoid
 
 
 @avoid("softmax-after-where", "Softmax", "the toolkit fuses it with the Where, on the CPU")
@@ -169,54 +106,6 @@ def _reads_a_reshaped_vector(conv: Node) -> object:
 
 
 @avoid(
-    "pad-after-transpose",
-    "Pad",
-    "the toolkit moves it before the Transpose, where it pads channels on the CPU",
-)
-def _copies_after_a_transpose(pad: Node) -> object:
-    transpose = pad.x.made_by("Transpose")
-    moves_channels = transpose and permutation_of(transpose)[:2] != [0, 1]
-    return moves_channels and pad.attrs["mode"] != "constant" and pad.x.dtype == FLOAT
-
-
-@avoid("pool-after-large-pad", "MaxPool", "the toolkit merges a Pad that is larger than its kernel")
-def _follows_a_large_pad(pool: Node) -> object:
-    if not (pad := pool.x.made_by("Pad")) or not (pads := pads_of(pad)):
-        return False
-    pairs = zip(pads[2:], window_of(pool).axes, strict=True)
-    return any(max(before + a.before, after + a.after) >= a.kernel for (before, after), a in pairs)
-
-
-@avoid("unaligned-pad", "Pad", "with these channels it runs on the CPU", "optimizer.pad")
-def _pads_odd_channels(pad: Node) -> object:
-    moved = [transpose.x] if (transpose := pad.x.made_by("Transpose")) else []  # it pads first
-    odd = pad.y.rank > 2 and any(t.shape[1] % chips.CHANNEL_BLOCK for t in (pad.y, *moved))
-    return odd and pad.y.dtype == FLOAT
-
-
-@avoid(
-    "unaligned-channel-pad",
-    "Pad",
-    "on the batch or the channels it may run on the CPU",
-    "optimizer.pad",
-)
-def _pads_channels(pad: Node) -> object:
-    pads = pads_of(pad) or [(0, 0)]
-    aligned = pad.y.rank == 4 and not any(pads[0]) and not pad.x.shape[1] % chips.CHANNEL_BLOCK
-    return any(map(any, pads[:2])) and not aligned and pad.y.dtype == FLOAT
-
-
-@avoid(
-    "many-axes",
-    " ".join(sorted(ELEMENTWISE - {"BatchNormalization"} | ALONG_ONE_AXIS)),
-    "the toolkit fails on it with more than four axes",
-    "tensor.rank",
-)
-def _has_many_axes(node: Node) -> object:
-    return node.y.rank > 4 and (node.kind in ELEMENTWISE or node.x.rank > 4)
-
-
-@avoid(
     "repeated-part", "Concat", "the toolkit fails on a part that it reads twice", "optimizer.repeat"
 )
 def _repeats_a_part(concat: Node) -> object:
@@ -239,17 +128,59 @@ def _chooses_irregularly(where: Node) -> object:
     return where.y.dtype == FLOAT and (spread or fixed)
 
 
-def has_padded_rows(conv: Node) -> bool:
-    """Whether a row of the output sees only padding, counting a Pad that the toolkit merges."""
-    rows, (before, after) = window_of(conv).axes[0], (0, 0)
-    pad = conv.x.made_by("Pad")
-    if pad and pad.attrs["mode"] == "constant" and (pads := pads_of(pad)):
-        before, after = pads[2]
-    return rows.span <= max(rows.before + before, rows.after + after) <= MAX_MERGED_PAD
+@avoid("scaled-rows", "Mul", "the toolkit fails to merge the constant into the MatMul before it")
+def _scales_the_rows_of_a_product(mul: Node) -> object:
+    x, scale = mul.inputs if mul.x.data is None else mul.inputs[::-1]
+    layer = x.made_by("MatMul")
+    by_row = scale.data is not None and scale.rank > 1 and scale.shape[-2] > 1
+    return by_row and layer and layer.data(1) is not None
 
 
-def may_leave_the_npu(node: Node, target: Target) -> bool:
-    """For a form that fits either way, but which another should be preferred to."""
-    if node.kind not in RESHAPES or not node.x.rank == node.y.rank == 4:
+@avoid(
+    "channel-of-conv",
+    "Gather",
+    "the toolkit fails to pick one channel of the Conv before it",
+    "optimizer.gather",
+)
+def _picks_a_channel_of_a_conv(gather: Node) -> object:
+    one_index = gather.data(1) is not None and not gather.inputs[1].rank
+    return one_index and gather.x.made_by("Conv") and gather.attrs["axis"] % gather.x.rank == 1
+
+
+@avoid("negated-between-reshapes", "Neg", "the toolkit drops it, and the output with it")
+def _stands_between_reshapes(neg: Node) -> object:
+    return neg.x.made_by(*RESHAPES) and any(reader.kind in RESHAPES for reader in neg.y.readers)
+
+
+@avoid("normalized-single-channel", "BatchNormalization", "the compiler crashes on such a batch")
+def _normalizes_a_batch_of_one_channel(norm: Node) -> object:
+    return norm.x.rank > 1 and norm.x.shape[0] > 1 == norm.x.shape[1]
+
+
+@avoid("classes-cut-from-softmax", "Softmax", "it ends in float16, which the cut after it lacks")
+def _is_cut_for_an_output(softmax: Node) -> object:
+    y = softmax.y
+    while len(y.readers) == 1 and y.readers[0].kind in RESHAPES:
+        y = y.readers[0].y
+    cuts = [reader for reader in y.readers if reader.kind in ("Slice", "Gather", "Expand")]
+    ends = [
+        cut for cut in cuts if any(each.kind in ("Output", *RESHAPES) for each in cut.y.readers)
+    ]
+    return y.dtype == FLOAT and ends
+
+
+@avoid(
+    "single-channels-cut",
+    "Slice",
+    "the toolkit joins it with its like into a Split on the CPU",
+    "optimizer.gather",
+)
+def _cuts_one_of_several_channels(cut: Node) -> object:
+    x = cut.x
+    if x.rank < 3 or x.dtype != FLOAT or x.shape[1] <= max(chips.PICTURE_CHANNELS):
         return False
-    return bool(node.y.shape[1] % chips.CHANNEL_BLOCK and target.falls_for(UNALIGNED_RESHAPE))
+    channel = (x.shape[0], 1, *x.shape[2:])
+    if cut.y.shape != channel or x.made_by("Conv"):
+        return False
+    alike = [each for each in x.readers if each.kind == "Slice" and each.y.shape == channel]
+    return 1 < len(alike) < x.shape[1]

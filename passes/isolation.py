@@ -1,0 +1,49 @@
+"""Identity layers that keep the toolkit from merging what it would fail on."""
+
+import math
+
+from rknn_legalize.ir.builder import Builder
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.operators import ACTIVATIONS
+from rknn_legalize.passes.blocks.maps import barrier
+from rknn_legalize.rewrite.rules import rule
+from rknn_legalize.targets import Target
+
+
+@rule("Concat", repairs="optimizer.gather")
+def keep_pieces_apart(node: Node, target: Target, b: Builder) -> Tensor:
+    """Concat(a, b) = Concat(a, 1 b), or the toolkit turns a reordering of slices into a Gather"""
+    smallest = min(node.inputs, key=lambda tensor: tensor.size)
+    return b.copy(node, *(barrier(b, t) if t is smallest else t for t in node.inputs))[0]
+
+
+@rule("Reshape", "MatMul", "Softmax", "DequantizeLinear", repairs="optimizer.pattern")
+def shield_result(node: Node, target: Target, b: Builder) -> Tensor:
+    """y = 1 y, so that the toolkit does not see what follows y"""
+    return barrier(b, b.copy(node)[0])
+
+
+@rule(
+    *sorted(ACTIVATIONS),
+    *"Abs Mul Conv ConvTranspose DepthToSpace Pad MaxPool Softmax LSTM GRU".split(),
+    repairs="optimizer.pattern optimizer.input",
+)
+def isolate_layer(node: Node, target: Target, b: Builder) -> list[Tensor]:
+    """f(x) = f(1 x), so that the toolkit does not merge f with what comes before it"""
+    first = next(x for x in node.inputs if x.data is None)
+    shielded = barrier(b, first)
+    return b.copy(node, *(shielded if x is first else x for x in node.inputs))
+
+
+@rule("Concat", repairs="optimizer.repeat")
+def join_repeats_as_maps(node: Node, target: Target, b: Builder) -> Tensor:
+    """Concat(x, x) = Concat(x, 1 x), as maps"""
+    axis, shape = node.attrs["axis"] % node.y.rank, node.y.shape
+    outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    latest, parts = dict[Tensor, Tensor](), []
+    for x in node.inputs:
+        view = x if node.y.rank == 4 else b.reshape(x, 1, outer, -1, inner)
+        # Each copy is made from the last, or the toolkit would make them one again.
+        latest[x] = barrier(b, latest[x]) if x in latest and x.data is None else view
+        parts.append(latest[x])
+    return b.reshape(b.concat(parts, axis if node.y.rank == 4 else 2), *shape)

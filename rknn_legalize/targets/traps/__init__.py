@@ -1,0 +1,33 @@
+"""Valid ONNX on which the toolkit fails, although no size is too large. Each was seen in a log."""
+
+from collections.abc import Iterator
+
+from rknn_legalize.ir.graph import Node
+from rknn_legalize.ir.operators import RESHAPES
+from rknn_legalize.targets import Target, chips
+from rknn_legalize.targets.profile import trap
+from rknn_legalize.targets.traps import axes, ends, layers, pads, patterns
+from rknn_legalize.targets.traps.register import TRAPS
+from rknn_legalize.targets.violation import Violation
+
+__all__ = ["axes", "ends", "layers", "pads", "patterns"]  # importing them registers their traps
+
+# Traps of shape or size, which limits and rules ask about by name.
+PADDED_ROWS = trap("padded-rows")  # sharing a Conv between cores fails on a row of pure padding
+REGROUPED_TOKENS = trap("regrouped-tokens")  # into windows or patches: it overflows
+HIGH_MAP = trap("high-map")  # thousands of rows do not finish building
+UNALIGNED_RESHAPE = trap("unaligned-reshape")  # of a map with odd channels: it may go to the CPU
+
+
+def trap_violations(node: Node, target: Target) -> Iterator[Violation]:
+    yield from ends.input_violations(node, target)
+    for name, test, violation in TRAPS.get(node.kind, ()):
+        if target.falls_for(name) and test(node):
+            yield violation
+
+
+def may_leave_the_npu(node: Node, target: Target) -> bool:
+    """For a form that fits either way, but which another should be preferred to."""
+    if node.kind not in RESHAPES or not node.x.rank == node.y.rank == 4:
+        return False
+    return bool(node.y.shape[1] % chips.CHANNEL_BLOCK and target.falls_for(UNALIGNED_RESHAPE))

@@ -1,0 +1,141 @@
+"""Ranks and axes that are far from a batch of maps."""
+
+import math
+
+from rknn_legalize.ir.graph import FLOAT, Node, Tensor
+from rknn_legalize.ir.operators import (
+    ALONG_ONE_AXIS,
+    ELEMENTWISE,
+    RESHAPES,
+    merged,
+    permutation_of,
+)
+from rknn_legalize.targets import chips
+from rknn_legalize.targets.traps.register import avoid
+
+_AT_MOST_FOUR = ELEMENTWISE | ALONG_ONE_AXIS | {"CumSum"}
+
+
+@avoid(
+    "many-axes",
+    " ".join(sorted(_AT_MOST_FOUR)),
+    "the toolkit fails on it with more than four axes",
+    "tensor.rank",
+)
+def _has_many_axes(node: Node) -> object:
+    return node.y.rank > 4 and (node.kind in ELEMENTWISE or node.x.rank > 4)
+
+
+@avoid("six-axes", "Gather", "the toolkit fails on it with more than five axes", "tensor.rank")
+def _picks_from_six_axes(gather: Node) -> object:
+    return gather.x.rank > 5 and gather.data(1) is not None and gather.x.dtype == FLOAT
+
+
+@avoid(
+    "pad-of-many-axes", "Pad", "the toolkit fails on it with more than four axes", "optimizer.pad"
+)
+def _pads_many_axes(pad: Node) -> object:
+    return pad.x.rank > 4 and pad.x.dtype == FLOAT
+
+
+@avoid(
+    "five-axes-transposed",
+    "Transpose",
+    "with so many axes it runs on the CPU",
+    "tensor.rank",
+)
+def _turns_many_axes(transpose: Node) -> object:
+    """A pixel shuffle, which keeps its batch and its channels in front, has a layer of its own."""
+    perm = permutation_of(transpose)
+    sizes, order = merged(transpose.x.shape, perm)
+    too_many = len(sizes) > 4 or (len(sizes) == 4 and order[0] and transpose.x.shape[0] > 1)
+    return len(perm) > 4 and too_many and perm[:2] != [0, 1] and transpose.x.dtype == FLOAT
+
+
+@avoid("product-with-a-vector", "MatMul", "the compiler fails to turn it", "optimizer.column")
+def _multiplies_by_columns(matmul: Node) -> object:
+    variables = all(each.data is None and each.rank > 2 for each in matmul.inputs)
+    return variables and matmul.y.shape[-1] == 1 and matmul.y.dtype == FLOAT
+
+
+@avoid("cut-vector", "Slice Split", "the toolkit fails on it with one axis", "tensor.rank")
+def _cuts_a_vector(cut: Node) -> object:
+    return cut.x.rank == 1 and cut.x.dtype == FLOAT
+
+
+@avoid("sum-down-columns", "CumSum", "the toolkit hangs on it", "optimizer.column")
+def _sums_down_columns(cumsum: Node) -> object:
+    axis, shape = cumsum.data(1), cumsum.x.shape
+    return axis is not None and shape[-1] == 1 and axis.item() % len(shape) == len(shape) - 2
+
+
+@avoid("softmax-down-columns", "Softmax", "the compiler turns it on the CPU", "optimizer.column")
+def _normalizes_columns(softmax: Node) -> object:
+    return softmax.x.shape[3:] == (1,) and softmax.attrs["axis"] % softmax.x.rank == 2
+
+
+@avoid("softmax-over-batch", "Softmax", "the compiler fails to turn it", "optimizer.batch")
+def _normalizes_the_batch(softmax: Node) -> object:
+    return softmax.x.rank == 4 and softmax.attrs["axis"] % 4 == 0
+
+
+def _as_the_toolkit_sees(x: Tensor) -> tuple[int, ...]:
+    """It gives the result of each layer four axes."""
+    return (1, x.size, 1, 1) if x.rank == 1 else (*x.shape[:2], *[1] * (4 - x.rank), *x.shape[2:])
+
+
+def _shifted_batch(reshape: Node) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """The two shapes, if the toolkit will read it as a Transpose that changes the batch."""
+    x, y = reshape.x, reshape.y
+    at_an_end = not x.producer or all(reader.kind == "Output" for reader in y.readers)
+    if x.dtype != FLOAT or max(x.rank, y.rank) > 4 or (at_an_end and y.rank != 4):
+        return None
+    before, after = map(_as_the_toolkit_sees, (x, y))
+    alike = [n for n in before if n > 1] == [n for n in after if n > 1]
+    return (before, after) if alike and before[0] != after[0] else None
+
+
+@avoid(
+    "batch-swapped-by-reshape",
+    " ".join(RESHAPES),
+    "the compiler fails to swap the batch and the channels",
+    "optimizer.batch",
+)
+def _swaps_batch_and_channels(reshape: Node) -> object:
+    if not (shapes := _shifted_batch(reshape)):
+        return False
+    before, after = (shape[2:] for shape in shapes)
+    return before == after and math.prod(before) % chips.CHANNEL_BLOCK
+
+
+@avoid(
+    "columns-shifted-by-reshape",
+    " ".join(RESHAPES),
+    "the toolkit makes it a Transpose that hangs, or runs on the CPU",
+    "optimizer.batch",
+)
+def _shifts_columns_into_the_batch(reshape: Node) -> object:
+    if not (shapes := _shifted_batch(reshape)):
+        return False
+    before, after = shapes
+    return before[3] == after[3] == 1 and before[2] != after[2]
+
+
+@avoid("batch-transposed", "Transpose", "the compiler fails to move its batch", "optimizer.batch")
+def _moves_the_batch_awkwardly(transpose: Node) -> object:
+    shape, perm = transpose.x.shape, permutation_of(transpose)
+    if perm == [1, 0, 2]:
+        shape, perm = _as_the_toolkit_sees(transpose.x), [1, 0, 2, 3]
+    if len(shape) < 4 or not perm[0] or transpose.x.dtype != FLOAT:
+        return False
+    # The batch steps behind the axes that follow it, and the last axes stay.
+    behind = perm.index(0)
+    stepped = perm == [*range(1, behind + 1), 0, *range(behind + 1, len(shape))]
+    if stepped and len(shape) - behind == 3:
+        return math.prod(shape[-2:]) % chips.CHANNEL_BLOCK
+    return len(shape) == 4 and (perm == [2, 1, 3, 0] or (shape[3] == 1 and perm[0] > 1))
+
+
+@avoid("choice-of-one-value", "Where", "the compiler crashes on it", "optimizer.where")
+def _chooses_one_value(where: Node) -> object:
+    return where.y.size == 1 and where.y.dtype == FLOAT

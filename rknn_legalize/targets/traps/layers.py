@@ -1,0 +1,79 @@
+"""Convolutions, pools and recurrent layers within the manual's limits."""
+
+import numpy as np
+
+from rknn_legalize.ir.graph import Node
+from rknn_legalize.ir.window import window_of
+from rknn_legalize.targets.traps.register import avoid
+
+SMALL_LSTM_BATCH = 3  # builds as it is, over more than two steps; a larger one is padded to fours
+
+
+@avoid(
+    "lstm-without-bias", "LSTM", "the compiler crashes on an LSTM without a bias", "model.spelling"
+)
+def _lacks_a_bias(lstm: Node) -> object:
+    return not lstm.input(3)
+
+
+@avoid(
+    "lstm-without-cell-state",
+    "LSTM",
+    "the toolkit needs both first states or neither",
+    "model.spelling",
+)
+def _lacks_a_state(lstm: Node) -> object:
+    return any(map(lstm.input, (4, 5, 6))) and not all(map(lstm.input, (5, 6)))
+
+
+@avoid("lstm-of-odd-batch", "LSTM", "the compiler pads its batch on the CPU", "optimizer.batch")
+def _has_an_odd_batch(lstm: Node) -> object:
+    steps, batch, _ = lstm.x.shape
+    return batch > 1 and batch % 4 and (batch > SMALL_LSTM_BATCH or steps <= 2)
+
+
+@avoid("conv-of-many-columns", "Conv", "the compiler turns it on the CPU", "optimizer.batch")
+def _reads_many_columns(conv: Node) -> object:
+    batch, _, *plane = conv.x.shape
+    return plane[1:] == [1] and plane[0] > 1 and plane[0] % 16 and batch > 16 and batch % 8
+
+
+@avoid(
+    "pool-overhanging",
+    "MaxPool AveragePool",
+    "its first window reaches past the map, and its pads are uneven",
+    "pool.overhang",
+)
+def _overhangs_unevenly(pool: Node) -> object:
+    return any(a.before + a.size < a.kernel and a.before != a.after for a in window_of(pool).axes)
+
+
+@avoid("conv-of-padding-alone", "Conv", "it sees nothing but padding", "conv.padded_rows")
+def _steps_over_its_input(conv: Node) -> object:
+    axes = window_of(conv).axes
+    rows = np.arange(axes[0].out)[:, None] * axes[0].stride - axes[0].before
+    taps = rows + np.arange(axes[0].kernel) * axes[0].dilation
+    return len(axes) == 2 and not ((taps >= 0) & (taps < axes[0].size)).any()
+
+
+@avoid("grouped-volume", "Conv", "the compiler crashes on groups in 3-D", "optimizer.volume")
+def _convolves_a_volume_in_groups(conv: Node) -> object:
+    window = window_of(conv)
+    plain_depthwise = window.group == window.channels == window.filters
+    return len(window.axes) == 3 and window.group > 1 and not plain_depthwise
+
+
+@avoid("padded-volume", "AveragePool", "the compiler crashes on pads in 3-D", "optimizer.volume")
+def _averages_a_padded_volume(pool: Node) -> object:
+    axes = window_of(pool).axes
+    return len(axes) == 3 and any(axis.before or axis.after for axis in axes)
+
+
+@avoid("peak-of-signals", "GlobalMaxPool", "the toolkit refuses it", "tensor.rank")
+def _pools_signals(pool: Node) -> object:
+    return pool.x.rank == 3 or (pool.x.rank == 4 and pool.x.shape[0] > 1)
+
+
+@avoid("two-way-gru-of-a-batch", "GRU", "it runs both ways on a batch", "optimizer.batch")
+def _runs_both_ways_on_a_batch(gru: Node) -> object:
+    return gru.attrs["direction"] == "bidirectional" and gru.x.shape[1] > 1
