@@ -17,6 +17,7 @@ import onnx
 from rknn_legalize import LegalizeError
 from rknn_legalize.flow.job import target_for
 from rknn_legalize.options import Options
+from rknn_legalize.toolkit.compiler import calibrates
 from rknn_legalize.toolkit.runner import Toolkit
 from sketches.draws import DRAWS
 from sketches.harness import run
@@ -40,10 +41,9 @@ def judge(model, platform: str, toolkit: Toolkit, options: dict) -> tuple[list[s
     target = target_for(platform, Options(**options))
     result = run(model, platform, **options)
     result.save(path := toolkit.scratch / "model.onnx")
-    quantized = any(node.op_type == "DequantizeLinear" for node in result.model.graph.node)
     began = time.monotonic()
     build = toolkit.build(
-        path, platform, [feeds_for(result.model)], target.precision == "int8" and not quantized
+        path, platform, [feeds_for(result.model)], calibrates(result.model, target)
     )
     runs, fits, once = build.runs_on(target), result.report.fits, time.monotonic() - began
     if runs == fits:

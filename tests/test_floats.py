@@ -146,7 +146,7 @@ def test_average_that_cancels_stays_zero_before_a_log():
 def test_average_that_cancels_stays_zero_before_a_norm(platform):
     def draw(s):
         mean = s.AveragePool(s.input(1, 2, 24, 24), kernel_shape=[9, 9])
-        return s.LpNormalization(s.Relu(mean), axis=1)
+        return s.LpNormalization(s.Relu(s.Gather(mean, [1, 0, 1], axis=1)), axis=1)
 
     model, feeds = sketch(draw), {"in0": np.round(normal(1, 2, 24, 24))}
     assert_close(evaluate(run(model, platform).model, feeds), evaluate(model, feeds))

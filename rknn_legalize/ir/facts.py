@@ -28,8 +28,8 @@ _KEEP_TIES = (MOVES | _PRODUCTS | _AVERAGES | _SELECTIONS).union(
 )
 _MAGNIFIERS = frozenset(("Log", "Reciprocal", "Sqrt", "Pow", "LpNormalization", "L2Norm"))
 # Through these, a 0 stays 0 and a small value stays small.
-_KEEP_SMALL = (MOVES | _SELECTIONS).union(
-    """Add Sub Mul Neg Abs Max Min Relu LeakyRelu PRelu Clip Tanh HardSwish Swish Gelu Pad ReduceSum
+_KEEP_SMALL = (MOVES | _SELECTIONS | _AVERAGES).union(
+    """Mul Neg Abs Max Min Relu LeakyRelu PRelu Clip Tanh HardSwish Swish Gelu Pad ReduceSum
     ReduceL1 ReduceL2 ReduceSumSquare""".split()
 )
 LIFT = 0.01  # float32's rounding near 1, divided by this, is still below the tolerance of 1e-4
@@ -225,14 +225,15 @@ def _magnified_by(node: Node) -> list[Tensor]:
         return node.inputs[not node.magnified :]
     if node.kind == "Pow" and (node.inputs[1].scalar or 0) >= 1:
         return node.inputs[: node.magnified]
-    passes_it_on = node.magnified and node.kind in _KEEP_SMALL and not _is_lifted(node)
-    return list(node.inputs) if passes_it_on or node.kind in _MAGNIFIERS else []
+    magnifies = node.kind in _MAGNIFIERS or (node.magnified and _keeps_small_values(node))
+    return list(node.inputs) if magnifies else []
 
 
-def _is_lifted(node: Node) -> bool:
-    """Whether it adds a constant beside which a rounding error is nothing."""
-    constants = (t.data for t in node.inputs if t.data is not None and t.size)
-    return node.kind in ("Add", "Sub") and any(np.abs(each).min() >= LIFT for each in constants)
+def _keeps_small_values(node: Node) -> bool:
+    if node.kind in ("Add", "Sub"):
+        constants = (t.data for t in node.inputs if t.data is not None and t.size)
+        return not any(np.abs(each).min() >= LIFT for each in constants)
+    return _keeps_ties(node) if node.kind in _PRODUCTS else node.kind in _KEEP_SMALL
 
 
 def _keeps_ties(node: Node) -> bool:
