@@ -8,6 +8,7 @@ false pass is printed with the smallest region that fails, and its cure: a lesso
 """
 
 import argparse
+import json
 import time
 from collections import Counter
 from pathlib import Path
@@ -17,6 +18,8 @@ import onnx
 from rknn_legalize import LegalizeError
 from rknn_legalize.flow.job import target_for
 from rknn_legalize.options import Options
+from rknn_legalize.passes import RULES
+from rknn_legalize.targets import LIMITS
 from rknn_legalize.toolkit.compiler import calibrates
 from rknn_legalize.toolkit.runner import Toolkit
 from sketches.draws import DRAWS
@@ -66,6 +69,14 @@ def judge(model, platform: str, toolkit: Toolkit, options: dict) -> tuple[list[s
     return ["false pass", "repaired" if report.fits else "not repaired"], lesson
 
 
+def learned_since(release: Path) -> list[str]:
+    """Without these, and without any pattern that is avoided, only the search is left."""
+    known = json.loads(release.read_text("utf-8"))
+    rules = (each.id for each in RULES.values() if each.stage != "remedy")
+    newer = {*rules, *LIMITS} - {*known["rules"].split(), *known["limits"].split()}
+    return sorted({*newer, "optimizer.pattern"})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path)
@@ -76,8 +87,12 @@ def main() -> None:
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--optimize", action="store_true")
     parser.add_argument("--ignore", type=lambda text: text.split(","), default=[])
+    parser.add_argument(
+        "--forget", type=Path, help="ignore all rules and limits but those of this release's list"
+    )
     parser.add_argument("--timeout", type=int, default=30, help="seconds for one build")
     args = parser.parse_args()
+    args.ignore += learned_since(args.forget) if args.forget else []
     with Toolkit(args.toolkit_python, timeout=args.timeout) as toolkit:
         options = {"optimize": args.optimize, "ignore": args.ignore, "toolkit": toolkit.version}
         for platform in args.platforms.split(","):

@@ -8,12 +8,12 @@ import numpy as np
 from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.graph import Node, Tensor
-from rknn_legalize.ir.integers import ceil_div, largest_divisor
+from rknn_legalize.ir.integers import ceil_div, largest_divisor, round_up
 from rknn_legalize.ir.window import Axis, window_attributes, window_of
 from rknn_legalize.passes.blocks.layer import planar_axes
-from rknn_legalize.passes.blocks.maps import MAX_PIECES, as_map, subsample, take
+from rknn_legalize.passes.blocks.maps import MAX_PIECES, as_map, barrier, subsample, take
 from rknn_legalize.rewrite.rules import rule
-from rknn_legalize.targets import Target
+from rknn_legalize.targets import Target, chips
 
 
 def _max_pool(b: Builder, x: Tensor, axes: list[Axis]) -> Tensor:
@@ -95,6 +95,16 @@ def max_of_shifts(node: Node, target: Target, b: Builder) -> Tensor:
         y = b.reduce("Max", [take(b, y, position, each) for each in taps.clip(first, last).T])
         y = subsample(b, y, position, axis.stride // step)
     return b.reshape(y, *node.y.shape)
+
+
+@rule("MaxPool", repairs="pool.buffer")
+def pool_channels_apart(node: Node, target: Target, b: Builder) -> Tensor:
+    """maxpool([x y]) = [maxpool(x) maxpool(y)], with half of the channels in each"""
+    channels = node.x.shape[1]
+    require(channels > chips.CHANNEL_BLOCK and not node.outputs[1:], "its channels cannot be split")
+    half = round_up(channels // 2, chips.CHANNEL_BLOCK)
+    halves = b.split(node.x, 1, [half, channels - half])
+    return b.concat([barrier(b, b.copy(node, each)[0]) for each in halves], 1)
 
 
 def _divisors(axis: Axis, count_padding: bool) -> np.ndarray:

@@ -59,7 +59,15 @@ def matmul_as_conv(node: Node, target: Target, b: Builder) -> Tensor:
     return apply_matrix(b, node.x, -1, node.inputs[1].data.T)
 
 
-@rule("ReduceSumSquare", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMin")
+@rule(
+    "ReduceSumSquare",
+    "ReduceL1",
+    "ReduceL2",
+    "ReduceLogSum",
+    "ReduceLogSumExp",
+    "ReduceMin",
+    repairs="op optimizer.pattern",
+)
 def reduce_by_definition(node: Node, target: Target, b: Builder) -> Tensor:
     """L1 = sum |x|, SumSquare = sum x x, L2 = SumSquare^0.5, Min(x) = -Max(-x), and so on"""
     axes, x = _axes(node), node.x
@@ -95,7 +103,7 @@ def reduce_by_halves(node: Node, target: Target, b: Builder) -> Tensor:
     return b.reshape(y, *node.y.shape)
 
 
-@rule("ReduceMax", "GlobalMaxPool", repairs="op tensor")
+@rule("ReduceMax", "GlobalMaxPool", repairs="op tensor pool.buffer")
 def reduce_as_pool(node: Node, target: Target, b: Builder) -> Tensor | None:
     """ReduceMax over height or width = MaxPool over all of it"""
     axes, x = _axes(node), node.x

@@ -47,8 +47,10 @@ def softmax_by_definition(node: Node, target: Target, b: Builder) -> Tensor:
 
 
 @rule("Softmax", repairs="softmax.single")
-def softmax_of_one_value(node: Node, target: Target, b: Builder) -> Tensor:
+def softmax_of_one_value(node: Node, target: Target, b: Builder) -> Tensor | None:
     """Softmax([x]) = 1 = Sigmoid(x) + Sigmoid(-x), which keeps the model's input in use"""
+    if node.x.shape[node.attrs["axis"]] > 1:
+        return None
     return b.Add(b.Sigmoid(node.x), b.Sigmoid(b.Neg(node.x)))
 
 

@@ -772,3 +772,9 @@ def two_channels(s, x):
 
 
 case("pick-channels-by-conv", two_channels)
+case(
+    "pool-channels-apart",
+    op("MaxPool", kernel_shape=[7, 7]),
+    shape=(1, 96, 7, 254),
+    options=without("max-of-shifts"),
+)

@@ -81,6 +81,7 @@ BOUNDS = {
     "tensor.width": lambda n: between(gate, 1, 8, 2, n),
     "tensor.copy_width": lambda n: between(lambda s, x: s.Slice(x, [3], [n], [3]), 1, 8, 1, n),
     "matmul.columns": lambda n: sketch(lambda s: s.MatMul(s.input(1, 4, 16), s.noise(16, n))),
+    "pool.buffer": lambda n: between(pool(7, 3), 1, 96, 7, n // (96 * 7)),
     "pool.width": lambda n: between(pool(1, 3), 1, 8, 2, n),
     "tensor.pool_width": lambda n: between(
         lambda s, x: s.Pad(x, [0, 0, 0, 2] * 2), 1, 16, 2, n - 4
@@ -149,6 +150,10 @@ TRAPS = {
         lambda s, x: s.Slice(s.Softmax(x, axis=1), [2], [8], [1]), 1, 8, 4, 6
     ),
     "single-channels-cut": on_input(cases.two_channels, 1, 8, 6, 6),
+    "frames-swapped": on_input(op("Transpose", perm=[0, 2, 1, 3, 4]), 1, 2, 29, 18, 6),
+    "length-in-quantized-file": on_input(
+        lambda s, x: [s.ReduceL2(x, [2]), requantized(s, s.input(1, 8, 4, 4))], 1, 1, 12, 2
+    ),
     "scaled-rows": on_input(lambda s, x: s.Mul(s.MatMul(x, s.noise(7, 3)), s.noise(5, 3)), 1, 5, 7),
     "channel-of-conv": after(op("Gather", 3, axis=1), 1, 16, 8, 4),
     "negated-between-reshapes": after(

@@ -14,7 +14,8 @@ from rknn_legalize.targets import PLATFORMS, TOOLKITS, measured
 from rknn_legalize.targets.profile import form, trap
 from sketches import edges
 from sketches.cases import CASES
-from sketches.harness import attempt, fired
+from sketches.harness import assert_sound, attempt, fired
+from sketches.sketch import sketch
 
 ROOT = Path(__file__).parent.parent
 LAYERS = """errors options records ir targets formats legality rewrite passes verify toolkit
@@ -91,6 +92,19 @@ def test_profile_is_whole_and_each_fact_has_its_probe(toolkit):
     assert measured("bounds", toolkit).keys() == edges.BOUNDS.keys()
     assert measured("traps", toolkit).keys() == edges.TRAPS.keys()
     assert measured("placement", toolkit)["forms"].keys() == measured("placement")["forms"].keys()
+
+
+@pytest.mark.parametrize("op", ["Softmax", "Neg", "Transpose", "ReduceMax", "GlobalMaxPool"])
+def test_every_change_that_a_search_is_offered_is_exact(op):
+    """A repair is offered although its limit holds, so it must not count on that being broken."""
+    model = sketch(lambda s: s.node(op, s.features(1, 8, 3, 5)))
+    first = attempt(model, "rk3588", Plan())
+    offers = [
+        offer for node in first.graph.nodes()[1:] for offer in first.driver.remedies_for(node)
+    ]
+    assert offers
+    for _, remedy in offers:
+        assert_sound(attempt(model, "rk3588", Plan().applying(remedy)).report)
 
 
 def test_run_is_replayed_with_one_decision_changed():

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator
 
 from rknn_legalize.ir.graph import Node
+from rknn_legalize.ir.integers import round_up
 from rknn_legalize.ir.operators import ELEMENTWISE, permutation_of, reduced_axes
 from rknn_legalize.ir.window import CONVOLUTIONS
-from rknn_legalize.targets import Target, forms
+from rknn_legalize.targets import Target, chips, forms
 from rknn_legalize.targets.transposes import transpose_fits
 from rknn_legalize.targets.violation import Violation, at_most
 
@@ -16,6 +17,8 @@ LAYERS = (*sorted(ELEMENTWISE), *CONVOLUTIONS, *COPIES, *POOLS)
 
 
 def size_violations(node: Node, target: Target) -> Iterator[Violation]:
+    if node.kind in ("MaxPool", "GlobalMaxPool") and node.x.rank == 4:
+        yield from at_most(target, "pool.buffer", "the buffer that it needs", pool_buffer(node))
     match node.kind:
         case "Transpose" if not _part_of_attention(node):
             yield from _transposing(node.x.shape, permutation_of(node), target)
@@ -36,6 +39,15 @@ def size_violations(node: Node, target: Target) -> Iterator[Violation]:
             pass
         case kind if kind in ELEMENTWISE and node.y.rank == 2 and node.y.dtype.kind == "f":
             yield from at_most(target, "tensor.channels", "the number of channels", node.y.shape[1])
+
+
+def pool_buffer(pool: Node) -> int:
+    """The compiler cuts a high map into bands that fit, but not one barely a window high."""
+    _, channels, height, width = pool.x.shape
+    kernel = pool.attrs.get("kernel_shape", [height])[0]
+    # With a kernel of 7, 9 rows fail and 10 build. It splits a larger kernel by itself.
+    low = 2 < kernel <= 7 and height < 1.5 * kernel
+    return round_up(channels, chips.CHANNEL_BLOCK) * width * kernel if low else 0
 
 
 def _is_a_bias(add: Node) -> bool:

@@ -89,6 +89,8 @@ _RECORDS = (
     Limit("pool.pad", "Pool pad", MANUAL, _SMALLER, 7),
     Limit("pool.dilation", "Pool dilation", MEASURED, _SMALLER),
     Limit("pool.width", "Width of a pool", MEASURED, _SHRINK),
+    Limit("pool.buffer", "A maximum over most of a map's height: channels x width x kernel height",
+          MEASURED, _SHRINK),
     Limit("pool.overhang", "A pool whose first window reaches past the map has even pads", MEASURED,
           _RUN),
     Limit("pool.ceil_mode", "A pool has no ceil_mode", MANUAL, _RUN),

@@ -20,10 +20,8 @@ UNALIGNED_RESHAPE = trap("unaligned-reshape")  # of a map with odd channels: it 
 
 
 def trap_violations(node: Node, target: Target) -> Iterator[Violation]:
-    yield from ends.input_violations(node, target)
-    for name, test, violation in TRAPS.get(node.kind, ()):
-        if target.falls_for(name) and test(node):
-            yield violation
+    yield from ends.input_violations(node)
+    yield from (each.violation for each in TRAPS.get(node.kind, ()) if each.catches(node, target))
 
 
 def may_leave_the_npu(node: Node, target: Target) -> bool:

@@ -139,3 +139,16 @@ def _moves_the_batch_awkwardly(transpose: Node) -> object:
 @avoid("choice-of-one-value", "Where", "the compiler crashes on it", "optimizer.where")
 def _chooses_one_value(where: Node) -> object:
     return where.y.size == 1 and where.y.dtype == FLOAT
+
+
+@avoid("frames-swapped", "Transpose", "the compiler fails to move such planes", "tensor.rank")
+def _swaps_frames_and_channels(transpose: Node) -> object:
+    """A channel shuffle, which joins the two axes again at once, has a layer of its own."""
+    if permutation_of(transpose) != [0, 2, 1, 3, 4] or transpose.x.dtype != FLOAT:
+        return False
+    batch, frames, channels, *plane = transpose.x.shape
+    joined = (batch, frames * channels, *plane)
+    shuffles = all(
+        each.kind == "Reshape" and each.y.shape == joined for each in transpose.y.readers
+    )
+    return not shuffles and math.prod(plane) % chips.CHANNEL_BLOCK

@@ -6,24 +6,16 @@ import numpy as np
 
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.operators import ACTIVATIONS, RESHAPES
-from rknn_legalize.targets import Target, chips
-from rknn_legalize.targets.profile import trap
+from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
 from rknn_legalize.targets.violation import Violation
 
-FLOAT_INPUT = trap("float-input-of-quantized-file")  # unless it is a map, it stays float32
-_LACK_FLOAT32 = ACTIVATIONS | {"Abs", "LSTM", "GRU"}
 
-
-def input_violations(node: Node, target: Target) -> Iterator[Violation]:
+def input_violations(node: Node) -> Iterator[Violation]:
     for tensor in node.inputs:
         if _is_input(tensor) and _unreadable(tensor, node):
             message = f'the compiler cannot take the {tensor.dtype} input "{tensor.name}"'
             yield Violation("model.input_type", message)
-    if target.quantized_file and target.falls_for(FLOAT_INPUT) and node.kind in _LACK_FLOAT32:
-        x = turn.x if (turn := node.x.made_by("Transpose")) else node.x
-        if _is_input(x) and x.rank != 4:
-            yield Violation("optimizer.input", "in a quantized file it cannot read a float input")
 
 
 def _is_input(tensor: Tensor) -> bool:
@@ -63,3 +55,15 @@ def _doubles_an_input(add: Node) -> object:
 def _is_output_and_read(dequantize: Node) -> object:
     readers = {reader.kind == "Output" for reader in dequantize.y.readers}
     return readers == {True, False} and dequantize.data(0) is None
+
+
+@avoid(
+    "float-input-of-quantized-file",
+    " ".join([*sorted(ACTIVATIONS), "Abs LSTM GRU"]),
+    "in a quantized file it cannot read an input that is not a map",
+    "optimizer.input",
+    quantized=True,
+)
+def _reads_a_flat_input(node: Node) -> object:
+    x = turn.x if (turn := node.x.made_by("Transpose")) else node.x
+    return _is_input(x) and x.rank != 4

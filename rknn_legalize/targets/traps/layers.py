@@ -71,7 +71,7 @@ def _averages_a_padded_volume(pool: Node) -> object:
 
 @avoid("peak-of-signals", "GlobalMaxPool", "the toolkit refuses it", "tensor.rank")
 def _pools_signals(pool: Node) -> object:
-    return pool.x.rank == 3 or (pool.x.rank == 4 and pool.x.shape[0] > 1)
+    return pool.x.rank != 4 or pool.x.shape[0] > 1
 
 
 @avoid("two-way-gru-of-a-batch", "GRU", "it runs both ways on a batch", "optimizer.batch")

@@ -97,7 +97,8 @@ def _follows_an_irregular_broadcast(relu: Node) -> object:
 @avoid("conv-of-reshaped-vector", "Conv", "the toolkit hangs on a Conv of one reshaped position")
 def _reads_a_reshaped_vector(conv: Node) -> object:
     x = conv.x
-    if conv.attrs["group"] > 1 or x.shape[1] == 1 or math.prod(x.shape[2:]) > 1:
+    plain_depthwise = conv.attrs["group"] == x.shape[1] == conv.y.shape[1]
+    if plain_depthwise or x.shape[1] == 1 or math.prod(x.shape[2:]) > 1:
         return False
     if not (reshape := x.made_by(*RESHAPES)):
         return x.rank == 3 and not x.producer
@@ -177,10 +178,16 @@ def _is_cut_for_an_output(softmax: Node) -> object:
 )
 def _cuts_one_of_several_channels(cut: Node) -> object:
     x = cut.x
-    if x.rank < 3 or x.dtype != FLOAT or x.shape[1] <= max(chips.PICTURE_CHANNELS):
+    is_picture = x.rank == 4 and x.shape[1] in chips.PICTURE_CHANNELS and not x.producer
+    if x.rank < 3 or x.dtype != FLOAT or is_picture:
         return False
     channel = (x.shape[0], 1, *x.shape[2:])
     if cut.y.shape != channel or x.made_by("Conv"):
         return False
     alike = [each for each in x.readers if each.kind == "Slice" and each.y.shape == channel]
     return 1 < len(alike) < x.shape[1]
+
+
+@avoid("length-in-quantized-file", "ReduceL2", "a quantized file cannot have it", quantized=True)
+def _has_a_length(reduction: Node) -> object:
+    return reduction.y.dtype == FLOAT
