@@ -130,7 +130,7 @@ _RECORDS = (
           _RUN),
     Limit("optimizer.batch", "No layer has or moves a batch in a way that the compiler fails on",
           MEASURED, "export with a batch of 1"),
-    Limit("optimizer.column", "No sum or Softmax runs down a map of width 1", MEASURED, _RUN),
+    Limit("optimizer.column", "No sum, product or Softmax runs down a map of width 1", MEASURED, _RUN),
     Limit("optimizer.volume", "A 3-D Conv is dense or depthwise, and a 3-D pool has no pads",
           MEASURED, _SMALLER),
     Limit("optimizer.input", "An input's first layer is one that the compiler can put there",

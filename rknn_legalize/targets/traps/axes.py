@@ -52,10 +52,21 @@ def _turns_many_axes(transpose: Node) -> object:
     return len(perm) > 4 and too_many and perm[:2] != [0, 1] and transpose.x.dtype == FLOAT
 
 
-@avoid("product-with-a-vector", "MatMul", "the compiler fails to turn it", "optimizer.column")
-def _multiplies_by_columns(matmul: Node) -> object:
+def _rows_times_a_column(matmul: Node) -> int:
+    """The number of rows, if it multiplies tensors and the second is a column."""
     variables = all(each.data is None and each.rank > 2 for each in matmul.inputs)
-    return variables and matmul.y.shape[-1] == 1 and matmul.y.dtype == FLOAT
+    is_such = variables and matmul.y.shape[-1] == 1 and matmul.y.dtype == FLOAT
+    return matmul.y.shape[-2] if is_such else 0
+
+
+@avoid("product-with-a-vector", "MatMul", "the compiler turns it on the CPU", "optimizer.column")
+def _multiplies_by_columns(matmul: Node) -> object:
+    return _rows_times_a_column(matmul) > 1
+
+
+@avoid("product-of-two-vectors", "MatMul", "the compiler fails to turn it", "optimizer.column")
+def _multiplies_two_vectors(matmul: Node) -> object:
+    return _rows_times_a_column(matmul) == 1
 
 
 @avoid("cut-vector", "Slice Split", "the toolkit fails on it with one axis", "tensor.rank")
