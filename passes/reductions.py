@@ -33,7 +33,7 @@ def mean_as_global_pool(node: Node, target: Target, b: Builder) -> Tensor | None
     return b.reshape(y, *node.y.shape)
 
 
-@rule("ReduceMean", "ReduceSum", repairs="op transpose.size")
+@rule("ReduceMean", "ReduceSum", repairs="op transpose.size tensor.rank")
 def sum_as_layers(node: Node, target: Target, b: Builder) -> Tensor:
     """A mean over height or width is an AveragePool; over another axis, a 1x1 Conv."""
     y, axes = node.x, [axis for axis in _axes(node) if node.x.shape[axis] > 1]

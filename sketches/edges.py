@@ -155,6 +155,7 @@ TRAPS = {
         lambda s, x: [s.ReduceL2(x, [2]), requantized(s, s.input(1, 8, 4, 4))], 1, 1, 12, 2
     ),
     "product-of-two-vectors": after(lambda s, x: s.MatMul(x, s.features(1, 7, 5, 1)), 1, 7, 1, 5),
+    "sum-of-late-axis": on_input(op("ReduceSum", [3]), 2, 9, 7, 2, 9),
     "scaled-rows": on_input(lambda s, x: s.Mul(s.MatMul(x, s.noise(7, 3)), s.noise(5, 3)), 1, 5, 7),
     "channel-of-conv": after(op("Gather", 3, axis=1), 1, 16, 8, 4),
     "negated-between-reshapes": after(

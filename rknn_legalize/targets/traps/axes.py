@@ -9,6 +9,7 @@ from rknn_legalize.ir.operators import (
     RESHAPES,
     merged,
     permutation_of,
+    reduced_axes,
 )
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
@@ -154,12 +155,18 @@ def _chooses_one_value(where: Node) -> object:
 
 @avoid("frames-swapped", "Transpose", "the compiler fails to move such planes", "tensor.rank")
 def _swaps_frames_and_channels(transpose: Node) -> object:
-    """A channel shuffle, which joins the two axes again at once, has a layer of its own."""
+    """A channel shuffle, which parts the two axes and joins them again, has a layer of its own."""
     if permutation_of(transpose) != [0, 2, 1, 3, 4] or transpose.x.dtype != FLOAT:
         return False
     batch, frames, channels, *plane = transpose.x.shape
-    joined = (batch, frames * channels, *plane)
-    shuffles = all(
+    parted, joined = transpose.x.made_by("Reshape"), (batch, frames * channels, *plane)
+    rejoined = all(
         each.kind == "Reshape" and each.y.shape == joined for each in transpose.y.readers
     )
+    shuffles = parted and parted.x.shape == joined and rejoined
     return not shuffles and math.prod(plane) % chips.CHANNEL_BLOCK
+
+
+@avoid("sum-of-late-axis", "ReduceSum", "with so many axes the toolkit refuses it", "tensor.rank")
+def _sums_a_late_axis(total: Node) -> object:
+    return total.x.rank > 4 and total.x.dtype == FLOAT and max(reduced_axes(total) or [0]) > 2
