@@ -61,3 +61,11 @@ def log_softmax_by_definition(node: Node, target: Target, b: Builder) -> Tensor:
     centred = b.Sub(node.x, over_channels(b, node.x, axis, lambda x: b.ReduceMax(x, [1])))
     total = apply_matrix(b, b.Exp(centred), axis, np.ones((1, node.x.shape[axis])))
     return b.Sub(centred, b.Log(total))
+
+
+@rule("Hardmax")
+def hardmax_over_channels(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """Hardmax(x, axis) = Hardmax over the channels of x transposed"""
+    if node.x.rank == 4 and node.attrs["axis"] % 4 == 1:
+        return None
+    return over_channels(b, node.x, node.attrs["axis"], lambda x: b.Hardmax(barrier(b, x), axis=1))

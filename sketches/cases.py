@@ -778,3 +778,4 @@ case(
     shape=(1, 96, 7, 254),
     options=without("max-of-shifts"),
 )
+case("hardmax-over-channels", lambda s, x: s.Hardmax(s.Flatten(x)), shape=(1, 8, 6, 10), **FULL)

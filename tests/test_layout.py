@@ -97,10 +97,10 @@ def test_profile_is_whole_and_each_fact_has_its_probe(toolkit):
 @pytest.mark.parametrize("op", ["Softmax", "Neg", "Transpose", "ReduceMax", "GlobalMaxPool"])
 def test_every_change_that_a_search_is_offered_is_exact(op):
     """A repair is offered although its limit holds, so it must not count on that being broken."""
-    model = sketch(lambda s: s.node(op, s.features(1, 8, 3, 5)))
+    model = sketch(lambda s: s.node(op, s.Tanh(s.features(1, 8, 3, 5))))
     first = attempt(model, "rk3588", Plan())
     offers = [
-        offer for node in first.graph.nodes()[1:] for offer in first.driver.remedies_for(node)
+        offer for node in first.graph.nodes()[2:] for offer in first.driver.remedies_for(node)
     ]
     assert offers
     for _, remedy in offers:
