@@ -40,7 +40,8 @@ class Regions:
     def cut(self, nodes: Collection[Node]) -> tuple[Source, dict[str, Input]]:
         members = set(nodes)
         # The toolkit takes no integer input, so DequantizeLinear keeps its source.
-        members.update(filter(None, (node.x.made_by("QuantizeLinear") for node in nodes)))
+        integers = (node.x for node in nodes if node.kind == "DequantizeLinear")
+        members.update(filter(None, (each.made_by("QuantizeLinear") for each in integers)))
         ordered = [node for node in self.nodes if node in members]
         read = (t for node in ordered for t in node.inputs if not t.absent and not is_constant(t))
         inputs = {self._name(t): t for t in read if t.producer not in members}
