@@ -1,6 +1,7 @@
 """Reshapes and Transposes: fewer of them, and in sizes that build."""
 
 import math
+from collections.abc import Iterator
 from itertools import takewhile
 
 import numpy as np
@@ -64,36 +65,44 @@ def _swapped(b: Builder, x: Tensor, batch: int, rows: int) -> Tensor:
     return barrier(b, b.transpose(x, 0, 3, 2, 1), firm=True)
 
 
+def _overtakings(transpose: Node, with_followers: bool) -> Iterator[tuple[int, int, int]]:
+    """Each axis moves forward to its place in turn, alone or with all that follow it.
+
+    Gives the sizes of what stays ahead, of what is passed, and of what passes it.
+    """
+    sizes, wanted = merged(transpose.x.shape, permutation_of(transpose))
+    order = list(range(len(sizes)))
+
+    def size_of(axes: list[int]) -> int:
+        return math.prod(sizes[axis] for axis in axes)
+
+    for place, axis in enumerate(wanted):
+        if (start := order.index(axis)) > place:
+            stop = len(order) if with_followers else start + 1
+            passed, passing = order[place:start], order[start:stop]
+            yield size_of(order[:place]), size_of(passed), size_of(passing)
+            order[place:stop] = passing + passed
+
+
 @rule("Transpose", repairs="transpose.size tensor.rank optimizer.batch")
 def transpose_as_matrices(node: Node, target: Target, b: Builder) -> Tensor:
     """Any Transpose is a few of [N, A, 1, B] to [N, B, 1, A], each between identity layers."""
-    sizes, wanted = merged(node.x.shape, permutation_of(node))
-    y, order = node.x, list(range(len(sizes)))
-    for place, axis in enumerate(wanted):
-        if (at := order.index(axis)) > place:
-            batch, rows = (
-                math.prod(sizes[a] for a in run) for run in (order[:place], order[place:at])
-            )
-            longest = max(rows, y.size // (batch * rows))
-            require(longest <= target.bound("tensor.channels"), "a matrix would be too large")
-            require(batch <= 16, "the toolkit would fold the batch into another Transpose")
-            y, order = _swapped(b, y, batch, rows), order[:place] + order[at:] + order[place:at]
+    y = node.x
+    for batch, rows, columns in _overtakings(node, with_followers=True):
+        longest = max(rows, columns)
+        require(longest <= target.bound("tensor.channels"), "a matrix would be too large")
+        require(batch <= 16, "the toolkit would fold the batch into another Transpose")
+        y = _swapped(b, y, batch, rows)
     return b.reshape(y, *node.y.shape)
 
 
 @rule("Transpose", repairs="tensor.rank optimizer.batch")
 def transpose_by_steps(node: Node, target: Target, b: Builder) -> Tensor:
     """Any Transpose is a few of [N, A, B, C] to [N, B, A, C], each between identity layers."""
-    sizes, wanted = merged(node.x.shape, permutation_of(node))
-    y, order = node.x, list(range(len(sizes)))
-    for place, axis in enumerate(wanted):
-        if (at := order.index(axis)) > place:
-            batch, passed = (
-                math.prod(sizes[a] for a in run) for run in (order[:place], order[place:at])
-            )
-            y = barrier(b, b.reshape(y, batch, passed, sizes[axis], -1), firm=True)
-            y = barrier(b, b.transpose(y, 0, 2, 1, 3), firm=True)
-            order.insert(place, order.pop(at))
+    y = node.x
+    for sizes in _overtakings(node, with_followers=False):
+        y = barrier(b, b.reshape(y, *sizes, -1), firm=True)
+        y = barrier(b, b.transpose(y, 0, 2, 1, 3), firm=True)
     return b.reshape(y, *node.y.shape)
 
 

@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from sketches import cases
+from sketches import cases, parts
+from sketches.parts import op
 from sketches.sketch import Sketch, sketch
 
 
@@ -114,7 +115,7 @@ def attention_output(s):
 
 
 def shifted_sum(s):
-    total = s.Add(*(cases.linear(s, s.input(1, 16, 32), 32, 32) for _ in "ab"))
+    total = s.Add(*(parts.linear(s, s.input(1, 16, 32), 32, 32) for _ in "ab"))
     x = s.Transpose(s.Reshape(total, [1, 16, 1, 32]), perm=[0, 3, 2, 1])
     return [total, s.Add(x, s.Conv(x, s.noise(1, 32, 1, 1)))]
 
@@ -141,15 +142,14 @@ def on_input(draw, *shape):
     return lambda: sketch(lambda s: draw(s, s.input(*shape)))
 
 
-op = cases.op
 TRAPS = {
-    "five-axes-transposed": after(cases.patches, 1, 3, 32, 32),
+    "five-axes-transposed": after(parts.patches, 1, 3, 32, 32),
     "product-with-a-vector": after(lambda s, x: s.MatMul(x, s.features(1, 7, 5, 1)), 1, 7, 3, 5),
-    "two-way-gru-of-a-batch": on_input(cases.two_way_gru, 4, 3, 8),
+    "two-way-gru-of-a-batch": on_input(parts.two_way_gru, 4, 3, 8),
     "classes-cut-from-softmax": after(
         lambda s, x: s.Slice(s.Softmax(x, axis=1), [2], [8], [1]), 1, 8, 4, 6
     ),
-    "single-channels-cut": on_input(cases.two_channels, 1, 8, 6, 6),
+    "single-channels-cut": on_input(parts.two_channels, 1, 8, 6, 6),
     "frames-swapped": on_input(op("Transpose", perm=[0, 2, 1, 3, 4]), 1, 2, 29, 18, 6),
     "length-in-quantized-file": on_input(
         lambda s, x: [s.ReduceL2(x, [2]), requantized(s, s.input(1, 8, 4, 4))], 1, 1, 12, 2
@@ -224,7 +224,7 @@ TRAPS = {
     "pool-after-large-pad": of_case("isolate-layer pool"),
     "padded-rows": of_case("isolate-pads"),
     "regrouped-tokens": lambda: cases.Case(
-        None, lambda s, x: cases.windows(s, x, 8, 7, 8, 7, 48), (1, 48, 56, 56)
+        None, lambda s, x: parts.windows(s, x, 8, 7, 8, 7, 48), (1, 48, 56, 56)
     ).model(),
     "high-map": lambda: between(
         lambda s, x: s.conv(s.Relu(s.conv(x, 32, 32, (7, 1))), 32, 32, (7, 1)), 1, 32, 24000, 1

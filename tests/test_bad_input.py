@@ -8,8 +8,8 @@ import pytest
 from onnx import helper
 
 from rknn_legalize.cli.command import main
-from sketches.cases import branch, loop
 from sketches.mutations import outcome
+from sketches.parts import branch, loop
 from sketches.sketch import Sketch, sketch
 
 

@@ -9,8 +9,8 @@ from packaging.version import Version
 
 from rknn_legalize import ModelError, UsageError
 from rknn_legalize.ir.operators import schema_of
-from sketches.cases import branch
 from sketches.harness import assert_close, diagnose, legalized, ops, run
+from sketches.parts import branch
 from sketches.sketch import Sketch, evaluate, feeds_for, sketch
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from rknn_legalize.targets import FAMILIES
-from sketches.cases import branch
 from sketches.harness import assert_close, assert_sound, ops, run
 from sketches.judge import wrong_outputs
+from sketches.parts import branch
 from sketches.sketch import evaluate, sketch
 from sketches.tangles import tangle
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from rknn_legalize import UsageError
-from sketches.cases import linear
 from sketches.harness import assert_close, assert_sound, ops, run
+from sketches.parts import linear
 from sketches.sketch import evaluate, feeds_for, sketch
 
 UNEVEN = np.geomspace(0.01, 10, 16)

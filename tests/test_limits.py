@@ -6,8 +6,9 @@ import pytest
 
 from rknn_legalize.targets import FAMILIES, LIMITS, UNBOUNDED, Target
 from sketches import edges
-from sketches.cases import CASES, conditional
+from sketches.cases import CASES
 from sketches.harness import diagnose
+from sketches.parts import conditional
 from sketches.sketch import sketch
 
 

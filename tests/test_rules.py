@@ -3,10 +3,11 @@ import pytest
 
 from rknn_legalize.passes import RULES
 from rknn_legalize.targets import FAMILIES, TOOLKITS
-from sketches.cases import CASES, Case, conditional, loop, recurrent
+from sketches.cases import CASES, Case
 from sketches.draws import graph_model, window_model
 from sketches.harness import assert_builds, fired, legalized, ops, run
 from sketches.networks import network_model
+from sketches.parts import conditional, loop, recurrent
 from sketches.sketch import evaluate, sketch
 
 

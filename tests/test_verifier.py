@@ -9,8 +9,8 @@ from onnx import helper
 from rknn_legalize import UsageError, VerificationError
 from rknn_legalize.passes import RULES
 from rknn_legalize.passes.blocks.layer import Layer
-from sketches.cases import conditional
 from sketches.harness import fired, legalized, ops, run
+from sketches.parts import conditional
 from sketches.sketch import Sketch, evaluate, sketch
 
 

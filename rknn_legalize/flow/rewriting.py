@@ -68,8 +68,7 @@ def rewrite(job: Job, target: Target, plan: Plan, exact: bool = False) -> Attemp
     job.options.progress("Rewriting")
     imported, approximate = job.imported(), job.options.approximate
     target = suited_to(imported.graph, target)
-    lenient = target.approximating() if approximate else target
-    driver = Driver(RULES, lenient, job.runtime.evaluate, job.options.optimize, plan)
+    driver = _driver_for(job, target, plan)
     report = start(job, graph := imported.graph, driver)
     joined = _split_or_warn(job, graph, driver, report)
     graph = _tuned(graph, driver, job.bench if job.options.tune_int8 else None)
@@ -96,10 +95,15 @@ def rewrite(job: Job, target: Target, plan: Plan, exact: bool = False) -> Attemp
 
 def legalized_graph(job: Job, target: Target, plan: Plan, bench: Bench) -> Graph:
     """The graph alone, before any approximation or cut."""
-    lenient = target.approximating() if job.options.approximate else target
-    driver = Driver(RULES, lenient, job.runtime.evaluate, job.options.optimize, plan)
-    driver.recognize(graph := job.imported().graph)
+    graph = job.imported().graph
+    driver = _driver_for(job, suited_to(graph, target), plan)
+    driver.recognize(graph)
     return _tuned(graph, driver, bench)
+
+
+def _driver_for(job: Job, target: Target, plan: Plan) -> Driver:
+    lenient = target.approximating() if job.options.approximate else target
+    return Driver(RULES, lenient, job.runtime.evaluate, job.options.optimize, plan)
 
 
 def _tuned(graph: Graph, driver: Driver, bench: Bench | None) -> Graph:
@@ -172,10 +176,8 @@ def _separate_outputs(graph: Graph, driver: Driver) -> None:
         return
     declared, latest = graph.outputs, dict[Tensor, Tensor]()
     for index in repeated_outputs(graph):
-        b, cast = (
-            Builder(driver.evaluate, graph.output_names[index]),
-            declared[index].made_by("Cast"),
-        )
+        b = Builder(driver.evaluate, graph.output_names[index])
+        cast = declared[index].made_by("Cast")
         source = cast.x if cast else declared[index]
         if source.static and source.dtype == FLOAT:
             latest[source] = copy = barrier(b, latest.get(source, source))

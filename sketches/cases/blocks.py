@@ -1,0 +1,92 @@
+"""Linear and recurrent layers, attention, heads and control flow."""
+
+import numpy as np
+from onnx import helper
+
+from sketches.cases.case import CASES, FULL, RV1106, Case, case, without
+from sketches.parts import SLOPES, conditional, linear, loop, recurrent, twin, two_way_gru
+from sketches.sketch import Sketch
+
+STEPS = (1, 16, 4)
+case("unroll-recurrence lstm", recurrent("LSTM", 4, 2, 2), shape=STEPS)
+case("unroll-recurrence clipped", recurrent("LSTM", 4, 2, clip=0.3), shape=STEPS)
+case("unroll-recurrence gru", recurrent("GRU", 3, 1, linear_before_reset=1), shape=STEPS)
+case("unroll-recurrence reversed", recurrent("GRU", 3, direction="reverse"), shape=STEPS)
+case("unroll-recurrence plain", recurrent("RNN", 1, 1, 2), shape=STEPS)
+case("write-out-bias", recurrent("LSTM", 4), shape=STEPS, platform="rk3588")
+
+
+def scan(s, x):
+    body = Sketch(scope="body/")
+    body.graph.input.extend(
+        helper.make_tensor_value_info(n, 1, [1, 16, 20]) for n in ("sum", "row")
+    )
+    total = body.Add("sum", "row")
+    attrs = {"num_scan_inputs": 1, "scan_input_axes": [2], "scan_output_axes": [2]}
+    return s.Scan(
+        s.input(1, 16, 20), x, body=body.subgraph(total, body.Tanh(total)), count=2, **attrs
+    )
+
+
+case("blend-branches", conditional, platform="rk3588")
+CASES["loop"], CASES["scan"] = Case(None, loop), Case(None, scan, (1, 16, 3, 20))
+
+
+def detector(s, x, classes=5, bins=16):
+    """A head as Ultralytics exports it, on two scales."""
+    maps = [x, s.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2])]
+    flat = [s.Reshape(s.conv(m, 16, 4 * bins + classes), [1, 4 * bins + classes, -1]) for m in maps]
+    boxes, scores = s.Split(s.Concat(*flat, axis=2), [4 * bins, classes], axis=1, count=2)
+    odds = s.Softmax(s.Transpose(s.Reshape(boxes, [1, 4, bins, -1]), perm=[0, 2, 1, 3]), axis=1)
+    reach = s.Reshape(s.Conv(odds, np.arange(float(bins)).reshape(1, bins, 1, 1)), [1, 4, -1])
+    anchors = s.initializer(s.random.uniform(0, 20, (1, 2, 300)))
+    low, high = (
+        s.Sub(anchors, s.Slice(reach, [0], [2], [1])),
+        s.Add(anchors, s.Slice(reach, [2], [4], [1])),
+    )
+    return s.Concat(s.Mul(s.Concat(low, high, axis=1), 32.0), s.Sigmoid(scores), axis=1)
+
+
+def block(s, x):
+    """A transformer block with a fused projection."""
+    tokens = s.Transpose(s.Reshape(x, [1, 16, 240]), perm=[0, 2, 1])
+    normal = s.LayerNormalization(tokens, SLOPES.ravel(), SLOPES.ravel())
+    fused = s.Reshape(s.Add(s.MatMul(normal, s.noise(16, 48)), s.noise(48)), [1, 240, 3, 2, 8])
+    parts = s.Split(s.Transpose(fused, perm=[2, 0, 3, 1, 4]), [1, 1, 1], count=3)
+    q, k, v = (s.Squeeze(part, [0]) for part in parts)
+    y = s.MatMul(s.Softmax(s.MatMul(q, s.Transpose(k, perm=[0, 1, 3, 2])), axis=-1), v)
+    y = s.MatMul(s.Reshape(s.Transpose(y, perm=[0, 2, 1, 3]), [1, 240, 16]), s.noise(16, 16))
+    return s.Add(tokens, y)
+
+
+def transposed_attention(s, x):
+    q, k, v = s.Split(s.Reshape(s.conv(x, 16, 64), [1, 2, 32, 240]), [8, 8, 16], axis=2, count=3)
+    odds = s.Softmax(s.MatMul(s.Transpose(q, perm=[0, 1, 3, 2]), k), axis=-1)
+    return s.Reshape(s.MatMul(v, s.Transpose(odds, perm=[0, 1, 3, 2])), [1, 32, 12, 20])
+
+
+def rolled(s, x):
+    tokens = s.Transpose(x, perm=[0, 2, 3, 1])
+    return s.Concat(s.Slice(tokens, [3], [12], [1]), s.Slice(tokens, [0], [3], [1]), axis=1)
+
+
+case("decode-boxes-per-scale", detector)
+for name in ("split-projection", "linear-as-conv", "stay-channels-first"):
+    case(name, block)
+case("shift-channels-first", rolled)
+case("swap-attention-product", transposed_attention, platform="rk3588")
+
+
+def first_state_alone(s, x):
+    weights = s.noise(32, 16)[None], s.noise(32, 8)[None], s.noise(1, 64)
+    return s.LSTM(s.Transpose(x, perm=[2, 0, 1]), *weights, "", s.input(1, 1, 8), hidden_size=8)
+
+
+case("merge-linear-layers", lambda s, x: s.Add(linear(s, x, 20, 8), linear(s, x, 20, 8)))
+case(
+    "einsum-as-matmul", lambda s, x: s.Einsum(x, twin(s, x), equation="b h i d, b h j d -> b h i j")
+)
+case("einsum-as-matmul weights", lambda s, x: s.Einsum(s.noise(5, 12), x, equation="ki,...ij"))
+case("write-out-states", first_state_alone, shape=STEPS, **FULL)
+case("split-directions", two_way_gru, shape=(4, 3, 8), options=without("unroll-recurrence"), **FULL)
+case("dot-as-sum", lambda s, x: s.MatMul(x, s.features(1, 16, 20, 1)), **RV1106)

@@ -1,0 +1,173 @@
+"""Operators that only move values, barriers, and the remedies of a search."""
+
+import numpy as np
+
+from sketches.cases.case import FULL, RV1106, case, without
+from sketches.parts import SIGNAL, SLOPES, conv, flags, op, patches, twin, two_channels, windows
+
+case("gather-as-slices", op("Gather", [7, 8, 9, 0, 1], axis=2), options=without("gather-as-matrix"))
+case(
+    "gather-as-matrix", op("Gather", [[3, -1], [5, 0]], axis=1), options=without("gather-as-slices")
+)
+case("gather-as-stride", op("Slice", [1], [99], [2], [2]))
+case("slice-as-gather", op("Slice", [-1], [-99], [3], [-1]))
+for mode in ("reflect", "wrap"):
+    case(f"pad-by-copying {mode}", op("Pad", [0, 0, 2, 3, 0, 0, 1, 0], mode=mode))
+case("pad-by-copying negative", op("Pad", [0, 0, -2, 3, 0, 0, 1, -4], 0.5))
+case("center-crop-as-pad", op("CenterCropPad", [1, 16, 7, 23]))
+case("tile-as-concat", op("Tile", [1, 1, 2, 11]))
+case("trilu-as-mask", op("Trilu", 1))
+case("resize-as-matrices cubic", op("Resize", "", [1, 1, 1.7, 0.6], mode="cubic"))
+case(
+    "resize-as-matrices corners",
+    op(
+        "Resize",
+        "",
+        "",
+        [1, 16, 24, 40],
+        mode="linear",
+        coordinate_transformation_mode="align_corners",
+    ),
+)
+case(
+    "space-to-depth-as-conv",
+    op("SpaceToDepth", blocksize=2),
+    options=without("space-to-depth-as-slices"),
+)
+case(
+    "space-to-depth-as-slices",
+    op("SpaceToDepth", blocksize=2),
+    options=without("space-to-depth-as-conv"),
+)
+for mode in ("DCR", "CRD"):
+    case(
+        f"depth-to-space-as-shuffle {mode}",
+        lambda s, x, mode=mode: s.DepthToSpace(s.conv(x, 16, 72), blocksize=3, mode=mode),
+        platform="rk3588",
+    )
+case("gather-as-stride rk2118", op("Slice", [1], [99], [2], [2]), platform="rk2118")
+case(
+    "isolate-layer pad",
+    lambda s, x: s.Pad(s.Transpose(x, perm=[0, 3, 1, 2]), [0, 0, 1, 1] * 2, mode="edge"),
+)
+case(
+    "isolate-layer pool",
+    lambda s, x: s.MaxPool(s.Pad(x, [0, 0, 3, 0] * 2, mode="edge"), kernel_shape=[1, 2]),
+)
+case("isolate-layer", lambda s, x: s.Relu(s.Add(x, s.noise(20))))
+case(
+    "merge-reshapes",
+    lambda s, x: s.Reshape(s.Flatten(x), [1, 16, 20, 12]),
+    ends_with=["Conv", "Reshape"],
+)
+case(
+    "merge-transposes",
+    lambda s, x: s.Transpose(
+        s.Reshape(s.Transpose(x, perm=[0, 2, 3, 1]), [1, 240, 16]), perm=[0, 2, 1]
+    ),
+    ends_with=["Conv", "Reshape"],
+)
+case("drop-whole-copy", op("Slice", [0], [99], [2]), ends_with=["Conv"])
+case(
+    "keep-pieces-apart",
+    lambda s, x: s.Concat(s.Slice(x, [3], [12], [2]), s.Slice(x, [0], [3], [2]), axis=2),
+)
+case(
+    "transpose-as-matrices",
+    op("Transpose", perm=[0, 3, 2, 1]),
+    shape=(1, 8, 200, 9),
+    platform="rv1106",
+    options=without("tile-transpose"),
+)
+case(
+    "tile-transpose",
+    op("Transpose", perm=[0, 3, 2, 1]),
+    shape=(1, 8, 200, 9),
+    platform="rv1106",
+    options=without("transpose-as-matrices"),
+)
+
+
+def sliced_rows(s, x):
+    rows = s.Reshape(s.conv(x, 16, 1), [1, 12, 20])
+    return s.Mul(s.Slice(rows, [0], [6], [1]), s.Slice(rows, [6], [12], [1]))
+
+
+case("shield-result", sliced_rows)
+case("gather-tokens", windows, platform="rv1106")
+
+
+def assign(s, x, where):
+    indices = np.stack(np.indices((1, 16, 12, 20)), -1)[where]
+    return s.ScatterND(x, indices, s.Tanh(s.input(*indices.shape[:-1])))
+
+
+case(
+    "isolate-layer softmax",
+    lambda s, x: s.Softmax(s.Where(flags(s), -1e4, x), axis=-1),
+    platform="rv1106",
+)
+case("gather-by-axes", op("GatherND", [[0, 3], [0, 1], [0, 2]]))
+case("drop-whole-gather", op("Gather", np.arange(12), axis=2), ends_with=["Conv"])
+case("scatter-as-concat", lambda s, x: assign(s, x, np.s_[:, 3, :, 2:]))
+case("scatter-as-concat strided", lambda s, x: assign(s, x, np.s_[:, ::2]))
+case(
+    "join-as-map",
+    lambda s, x: s.Flatten(
+        s.Concat(*(s.Unsqueeze(y, [4]) for y in (x, twin(s, x))), axis=4), axis=2
+    ),
+)
+case(
+    "merge-constant-parts",
+    lambda s, x: s.Concat(s.noise(1, 2, 12, 20), s.noise(1, 3, 12, 20), x, axis=1),
+)
+case("sample-by-tents", lambda s, x: s.GridSample(x, s.input(1, 5, 6, 2)))
+case(
+    "sample-by-tents border",
+    lambda s, x: s.GridSample(x, s.input(1, 5, 6, 2), padding_mode="border", align_corners=1),
+    **FULL,
+)
+case(
+    "pad-as-concat",
+    lambda s, x: s.Tanh(s.Pad(x, [0, 0, 1, 2] * 2)),
+    shape=(1, 8, 12, 20),
+    platform="rv1106",
+    options={"toolkit": "2.3.2"},
+)
+case(
+    "merge-axes",
+    lambda s, x: s.Mul(s.Tanh(s.Reshape(x, [1, 4, 4, 3, 4, 20])), s.noise(3, 1, 20)),
+    **FULL,
+)
+case("join-repeats-as-maps", lambda s, x: s.Concat(x, x, axis=2), shape=SIGNAL, **FULL)
+case("pad-as-concat channels", op("Pad", [0, 1, 1] * 2), shape=(1, 4, 7))
+for way in range(3):
+    case(f"shield-inputs {way}", lambda s, x: s.Mul(x, s.Tanh(x)), way=way)
+    case(f"shield-outputs {way}", op("Tanh"), way=way)
+    case(f"compute-in-layout {way}", lambda s, x: s.Mul(s.Tanh(x), SLOPES), way=way)
+case("split-in-two", lambda s, x: s.Mul(s.Tanh(x), SLOPES), way=1)
+for name, draw in {
+    "softmax": op("Softmax", axis=3),
+    "product": op("MatMul", np.ones((20, 3))),
+}.items():
+    case(
+        f"fold-other-axes {name}",
+        lambda s, x, draw=draw: draw(s, s.Reshape(x, [1, 4, 4, 12, 20])),
+        **FULL,
+    )
+for name, (draw, shape) in {
+    "slice": (op("Slice", [3], [99], [4]), [1, 4, 4, 12, 20]),
+    "gather": (op("Gather", [[1, -1]], axis=4), [1, 4, 4, 3, 4, 20]),
+    "split": (op("Split", [3000, 840], count=2), [3840]),
+}.items():
+    case(f"cut-as-map {name}", lambda s, x, draw=draw, shape=shape: draw(s, s.Reshape(x, shape)))
+case("transpose-by-steps", patches, shape=(1, 3, 32, 32), options=without("transpose-as-matrices"))
+case("reshape-by-detour", op("Reshape", [8, 1, 1, 2]), shape=(1, 8, 1, 2), **RV1106)
+case("lay-columns-flat", conv((3, 1), pads=[2, 0, 0, 0], strides=[2, 1]), shape=(18, 16, 17, 1))
+case("share-twin", lambda s, x: s.Mul(*(s.Slice(x, [1], [9], [3]) for _ in "ab")))
+case(
+    "normalize-as-conv",
+    lambda s, x: s.BatchNormalization(s.Tanh(x), [0.7], [0.2], [-0.3], [1.5]),
+    shape=(3, 1, 3, 3),
+)
+case("pick-channels-by-conv", two_channels)
