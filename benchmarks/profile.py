@@ -23,7 +23,7 @@ from rknn_legalize.toolkit.compiler import calibrates
 from rknn_legalize.toolkit.runner import Toolkit
 from sketches import edges, engines
 from sketches.draws import transpose_model
-from sketches.harness import diagnose, run
+from sketches.harness import diagnose, run, simulates_rightly
 from sketches.sketch import feeds_for
 
 PROFILES = Path(targets.__file__).with_name("profiles")
@@ -33,6 +33,8 @@ SMALLEST = 64  # a probe that fails even at this size has no size that builds
 
 def builds(toolkit: Toolkit, model: onnx.ModelProto, family: str, name: str = "") -> bool:
     target = Target.of(family, toolkit=toolkit.version)
+    if name in edges.MISCOMPILED:
+        return simulates_rightly(toolkit, model, target)
     onnx.save(model, path := toolkit.scratch / "probe.onnx")
     build = toolkit.build(path, family, [feeds_for(model)], calibrates(model, target))
     return build.runs_on(target) and not (name in edges.MUST_STAY_ON_NPU and build.log.cpu_layers)

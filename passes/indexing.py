@@ -6,7 +6,7 @@ from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import largest_divisor
-from rknn_legalize.ir.operators import pads_of, slices_of
+from rknn_legalize.ir.operators import pad_value, pads_of, permutation_of, slices_of
 from rknn_legalize.passes.blocks.maps import (
     SHUFFLES,
     affordable,
@@ -92,7 +92,8 @@ def pad_by_copying(node: Node, target: Target, b: Builder) -> Tensor:
     assert pads
     if mode == "constant":
         require(node.input(3) or min(map(min, pads)) < 0, "it is already a plain Pad")
-        return b.pad(node.x, pads, (value := node.input(2)) and value.scalar or 0)
+        require((value := pad_value(node)) is not None, NOT_CONSTANT)
+        return b.pad(node.x, pads, value or 0)
     y = b.pad(node.x, [(min(before, 0), min(after, 0)) for before, after in pads])
     for axis, pair in enumerate(pads):
         y = take(b, y, axis, np.pad(np.arange(y.shape[axis]), np.maximum(pair, 0), mode))
@@ -198,6 +199,18 @@ def space_to_depth_as_slices(node: Node, target: Target, b: Builder) -> Tensor:
     """SpaceToDepth(x, n) = Concat of the n x n phases of x"""
     n = node.attrs["blocksize"]
     return space_to_channels(b, space_to_channels(b, node.x, 3, n, n, "slices"), 2, n, n, "slices")
+
+
+@rule("Transpose", repairs="tensor.rank")
+def unshuffle_as_conv(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """[C, H, r, W, s] to [C, r, s, H, W] = conv(x, one-hot, kernel and stride r x s, C groups)"""
+    if permutation_of(node) != [0, 1, 3, 5, 2, 4]:
+        return None
+    batch, channels, height, rows, width, columns = node.x.shape
+    affordable(channels, rows * columns, rows * columns)
+    x = b.reshape(unmasked(node.x), batch, channels, height * rows, width * columns)
+    weight = np.tile(np.eye(rows * columns), (channels, 1)).reshape(-1, 1, rows, columns)
+    return b.reshape(b.Conv(x, weight, group=channels, strides=[rows, columns]), *node.y.shape)
 
 
 @rule("DepthToSpace", repairs="op", ways=SHUFFLES, faster=True)

@@ -25,8 +25,9 @@ def shield_result(node: Node, target: Target, b: Builder) -> Tensor:
 
 @rule(
     *sorted(ACTIVATIONS),
-    *"Abs Mul Conv ConvTranspose DepthToSpace Pad MaxPool Softmax LSTM GRU".split(),
-    repairs="optimizer.pattern optimizer.input",
+    *"Abs Add Mul PRelu Concat Slice Conv ConvTranspose DepthToSpace Pad MaxPool".split(),
+    *"Softmax LSTM GRU".split(),
+    repairs="optimizer.pattern optimizer.input optimizer.numbers",
 )
 def isolate_layer(node: Node, target: Target, b: Builder) -> list[Tensor]:
     """f(x) = f(1 x), so that the toolkit does not merge f with what comes before it"""

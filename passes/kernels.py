@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.dead_channels import dead_values
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import ceil_div, even_parts
 from rknn_legalize.ir.window import WINDOW_OPS, window_attributes, window_of
@@ -107,7 +108,7 @@ def isolate_pads(node: Node, target: Target, b: Builder) -> Tensor:
 @rule(
     "Conv",
     repairs="conv.kernel conv.stride conv.dilation conv.footprint conv.buffer depthwise "
-    "optimizer.volume",
+    "optimizer.volume optimizer.numbers",
 )
 def slice_volume(node: Node, target: Target, b: Builder) -> Tensor | None:
     """conv3d(x, w)[z] = conv2d(stack of x[s z + d t], w), with the taps t among the channels"""
@@ -164,3 +165,15 @@ def separate_groups(node: Node, target: Target, b: Builder) -> Tensor | None:
         return None
     layer = Layer.of(node, b)
     return layer.finish(b, layer.by_groups(b))
+
+
+@rule("Conv", repairs="optimizer.numbers")
+def precompute_dead_channels(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """depthwise(x, w) = depthwise(x, w on the live channels) + depthwise(the fixed ones, w)"""
+    window, weight, values = window_of(node), node.data(1), dead_values(node.x)
+    if weight is None or window.group != window.filters or not (dead := values < 0).any():
+        return None
+    per_channel = (-1, *[1] * len(window.axes))
+    fixed = np.broadcast_to(np.where(dead, values, 0).reshape(per_channel), (1, *node.x.shape[1:]))
+    share = b.Conv(Tensor.constant(fixed.astype(weight.dtype)), weight, **node.attrs)
+    return b.Add(b.copy(node, node.x, weight * ~dead.reshape(*per_channel, 1))[0], share)

@@ -13,7 +13,8 @@ from rknn_legalize.ir.window import Axis, window_attributes, window_of
 from rknn_legalize.passes.blocks.layer import planar_axes
 from rknn_legalize.passes.blocks.maps import MAX_PIECES, as_map, barrier, subsample, take
 from rknn_legalize.rewrite.rules import rule
-from rknn_legalize.targets import Target, chips
+from rknn_legalize.targets import Target, chips, traps
+from rknn_legalize.targets.traps.numbers import is_taken_for_global
 
 
 def _max_pool(b: Builder, x: Tensor, axes: list[Axis]) -> Tensor:
@@ -56,13 +57,18 @@ def _two_stages(axis: Axis, kernel: int, stride: int) -> tuple[Axis, Axis]:
     return first, Axis(first.out, rest, axis.stride // step, 1, before, after)
 
 
-@rule("MaxPool", repairs="pool.kernel pool.stride pool.pad")
+@rule("MaxPool", repairs="pool.kernel pool.stride pool.pad pool.small_map")
 def cascade_max_pool(node: Node, target: Target, b: Builder) -> Tensor | None:
     """max over k = max over (k - m) / s + 1 of (max over m, stride s)"""
     if window_of(node).dilated or node.outputs[1:]:
         return None
     bounds = target.usual_bound("pool.kernel"), target.bound("pool.stride")
-    first, second = zip(*(_two_stages(axis, *bounds) for axis in planar_axes(node)), strict=True)
+
+    def stages(axis: Axis) -> tuple[Axis, Axis]:
+        too_long = target.falls_for(traps.POOL_LARGER_THAN_MAP) and is_taken_for_global(axis)
+        return _two_stages(axis, min(bounds[0], axis.size) if too_long else bounds[0], bounds[1])
+
+    first, second = zip(*map(stages, planar_axes(node)), strict=True)
     y = _max_pool(b, as_map(b, node.x), list(first))
 
     def can_go_on(axis: Axis) -> bool:

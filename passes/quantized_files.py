@@ -1,8 +1,11 @@
-"""Files whose weights alone are quantized."""
+"""Files that are already quantized, in their weights or throughout."""
+
+from collections.abc import Callable
 
 from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.quantized import is_constant, takes_quantized_data
+from rknn_legalize.passes.blocks.maps import as_map
 from rknn_legalize.passes.blocks.quantization import dequantized
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
@@ -14,3 +17,25 @@ def fold_stored_weights(node: Node, target: Target, b: Builder) -> Tensor | None
     if not is_constant(node.y) or any(map(takes_quantized_data, node.y.readers)):
         return None
     return Tensor.constant(dequantized(node.y))
+
+
+def _moved_first(b: Builder, y: Tensor, move: Callable[[Tensor], Tensor]) -> Tensor | None:
+    """DQ(Q(move(x))) for y = DQ(Q(x)), if the whole tensor has one scale."""
+    dequantize = y.made_by("DequantizeLinear")
+    quantize = dequantize and dequantize.x.made_by("QuantizeLinear")
+    if not dequantize or not quantize or any(n.inputs[1].size > 1 for n in (quantize, dequantize)):
+        return None
+    return b.copy(dequantize, b.copy(quantize, move(quantize.x))[0])[0]
+
+
+@rule("Transpose", repairs="optimizer.input", quantized=True)
+def turn_before_quantizing(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """Transpose(DQ(Q(x))) = DQ(Q(Transpose(x)))"""
+    return _moved_first(b, node.x, lambda x: b.copy(node, x)[0])
+
+
+@rule("DequantizeLinear", repairs="tensor.rank", quantized=True)
+def quantize_as_map(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """DQ(Q(x)) = Reshape(DQ(Q(x as a map)))"""
+    y = _moved_first(b, node.y, lambda x: as_map(b, x))
+    return y and b.reshape(y, *node.y.shape)

@@ -67,7 +67,7 @@ def _around(b: Builder, x: Tensor, axis: int) -> Tensor:
 
 def _taken(b: Builder, x: Tensor, axis: int, indices: range | np.ndarray) -> Tensor:
     view, at = (b.reshape(x, 1, 1, 1, -1), 3) if x.rank == 1 else (_around(b, x, axis), 2)
-    undone = x.rank == 1 or x.rank > 5  # the toolkit would drop the Reshapes, and then fail
+    undone = x.rank == 1 or x.rank > 4  # the toolkit would drop the Reshapes, and then fail
     y = take(b, barrier(b, view) if undone else view, at, indices)
     return b.reshape(y, *x.shape[:axis], -1, *x.shape[axis + 1 :])
 
@@ -86,6 +86,20 @@ def cut_as_map(node: Node, target: Target, b: Builder) -> Tensor | list[Tensor]:
     axis = node.attrs["axis"] % x.rank
     stops = np.cumsum([0, *(part.shape[axis] for part in node.outputs)]).tolist()
     return [_taken(b, x, axis, range(*cut)) for cut in pairwise(stops)]
+
+
+@rule("Concat", repairs="tensor.rank")
+def join_around_axis(node: Node, target: Target, b: Builder) -> Tensor:
+    """Concat(x, y) = Reshape(Concat of each as [1, the axes before, that axis, the axes after])"""
+    axis = node.attrs["axis"] % node.y.rank
+    joined = b.concat([_around(b, part, axis) for part in node.inputs], 2)
+    return b.reshape(barrier(b, joined), *node.y.shape)
+
+
+@rule("LogSoftmax", "LpNormalization", repairs="model.spelling", quantized=True)
+def count_axis_from_front(node: Node, target: Target, b: Builder) -> list[Tensor]:
+    """axis -n = axis rank - n"""
+    return b.copy(node, axis=node.attrs["axis"] % node.x.rank)
 
 
 @rule(*sorted(ALONG_ONE_AXIS - {"Slice"}), repairs="tensor.rank")

@@ -103,7 +103,7 @@ def reduce_by_halves(node: Node, target: Target, b: Builder) -> Tensor:
     return b.reshape(y, *node.y.shape)
 
 
-@rule("ReduceMax", "GlobalMaxPool", repairs="op tensor pool.buffer")
+@rule("ReduceMax", "GlobalMaxPool", repairs="op tensor pool.buffer pool.kernel")
 def reduce_as_pool(node: Node, target: Target, b: Builder) -> Tensor | None:
     """ReduceMax over height or width = MaxPool over all of it"""
     axes, x = _axes(node), node.x

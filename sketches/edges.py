@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from sketches import cases, parts
-from sketches.parts import op
+from sketches.parts import op, requantized
 from sketches.sketch import Sketch, sketch
 
 
@@ -67,6 +67,7 @@ def gate(s, x):
 BOUNDS = {
     "model.opset": at_opset,
     "model.input_width": lambda n: sketch(lambda s: s.Tanh(s.input(1, 3, 2, n))),
+    "model.input_height": lambda n: sketch(lambda s: s.Mul(s.input(1, 1, n, 1), -1.0)),
     "model.input_batch": lambda n: sketch(lambda s: s.conv(s.input(n, 1, 3, 1), 1, 2)),
     "model.output_length": upright_output,
     "model.output_rank": lambda n: sketch(
@@ -124,10 +125,6 @@ def interleaved_zeros(s, x):
     return s.conv(s.Reshape(s.Pad(x, [0] * 7 + [4]), [1, 4, 1, 100]), 4, 4, (1, 2))
 
 
-def requantized(s, x):
-    return s.DequantizeLinear(s.QuantizeLinear(x, 0.05, np.int8(0)), 0.05, np.int8(0))
-
-
 def batched_lstm(s):
     weights = s.noise(1, 32, 8), s.noise(1, 32, 8), s.noise(1, 64)
     return s.LSTM(s.Tanh(s.input(4, 5, 8)), *weights, hidden_size=8)
@@ -142,7 +139,62 @@ def on_input(draw, *shape):
     return lambda: sketch(lambda s: draw(s, s.input(*shape)))
 
 
-TRAPS = {
+def also_quantized(draw):
+    """In a file in which something else is quantized."""
+    return lambda s, x: [draw(s, x), requantized(s, s.input(1, 8, 4, 4))]
+
+
+def twice(name, draw):
+    return lambda s, x: s.node(name, y := draw(s, x), y)
+
+
+def joined_on_six_axes(s, x):
+    ends = s.noise(1, 1, 20, 1, 9, 9), s.noise(2, 1, 20, 1, 9, 9)
+    return s.Concat(ends[0], s.Reshape(x, [3, 1, 20, 1, 9, 9]), ends[1], axis=0)
+
+
+# These build. They count as a failure where the toolkit's simulator gives other numbers.
+MISCOMPILED = {
+    "pool-larger-than-map": after(pool(5, 5, pads=[2] * 4), 1, 8, 4, 4),
+    "pad-lost-in-pool": on_input(
+        lambda s, x: pool(2, 2)(s, s.Pad(x, [0, 0, 1, 1] * 2)), 1, 16, 8, 8
+    ),
+    "dilated-depth": on_input(
+        lambda s, x: s.conv(x, 4, 8, (3, 3, 3), dilations=[2, 1, 1]), 1, 4, 8, 6, 6
+    ),
+    "dead-channel-padded": of_case("precompute-dead-channels"),
+}
+TRAPS = MISCOMPILED | {
+    "sloped-rows": on_input(
+        lambda s, x: s.PRelu(s.MatMul(x, s.noise(5, 17)), s.noise(3, 1, 1)), 1, 3, 2, 5
+    ),
+    "row-with-itself": on_input(twice("Mul", lambda s, x: s.MatMul(x, s.noise(5, 13))), 1, 5),
+    "gathers-joined": lambda: sketch(
+        lambda s: s.Concat(
+            *(s.Gather(s.input(1, 1, 7, 7), [0, 3, 6], axis=2) for _ in range(3)), axis=2
+        )
+    ),
+    "output-read-by-gru": after(
+        lambda s, x: [x, s.GRU(x, s.noise(1, 12, 3), s.noise(1, 12, 4), hidden_size=4)], 8, 8, 3
+    ),
+    "columns-cut-from-input": on_input(op("Slice", [1], [5], [2]), 5, 2, 6),
+    "quantized-input-turned": on_input(
+        lambda s, x: s.Tanh(s.Transpose(requantized(s, x), perm=[0, 2, 1])), 1, 24, 16
+    ),
+    "pool-of-padded-signal": after(lambda s, x: pool(2)(s, s.Pad(x, [0] * 5 + [1])), 1, 32, 20),
+    "overpadded-volume": on_input(
+        lambda s, x: s.conv(x, 2, 8, (2, 1, 3), pads=[0, 2, 0, 1, 0, 0]), 1, 2, 6, 2, 10
+    ),
+    "peak-in-quantized-file": on_input(also_quantized(op("GlobalMaxPool")), 1, 16, 17, 8),
+    "six-axes-joined": on_input(joined_on_six_axes, 3, 20, 9, 9),
+    "quantized-volume-as-output": on_input(
+        lambda s, x: requantized(s, s.Transpose(x, perm=[2, 5, 1, 0, 3, 4])), 3, 1, 5, 6, 5, 1
+    ),
+    "picks-down-columns": on_input(op("Gather", [1, 4], axis=1), 1, 7, 1),
+    "negative-axis": on_input(op("LpNormalization", axis=-2), 8, 6),
+    "sum-of-large-maps": on_input(op("ReduceSum", [1], keepdims=0), 1, 2, 64, 16, 16),
+    "sum-of-reshaped-vector": on_input(lambda s, x: s.ReduceSum(s.Reshape(x, [32])), 1, 1, 32, 1),
+    "sum-over-batch": on_input(lambda s, x: s.ReduceSum(s.conv(x, 5, 1, [3]), [0]), 8, 5, 7),
     "five-axes-transposed": after(parts.patches, 1, 3, 32, 32),
     "product-with-a-vector": after(lambda s, x: s.MatMul(x, s.features(1, 7, 5, 1)), 1, 7, 3, 5),
     "two-way-gru-of-a-batch": on_input(parts.two_way_gru, 4, 3, 8),
@@ -151,9 +203,7 @@ TRAPS = {
     ),
     "single-channels-cut": on_input(parts.two_channels, 1, 8, 6, 6),
     "frames-swapped": on_input(op("Transpose", perm=[0, 2, 1, 3, 4]), 1, 2, 29, 18, 6),
-    "length-in-quantized-file": on_input(
-        lambda s, x: [s.ReduceL2(x, [2]), requantized(s, s.input(1, 8, 4, 4))], 1, 1, 12, 2
-    ),
+    "length-in-quantized-file": on_input(also_quantized(op("ReduceL2", [2])), 1, 1, 12, 2),
     "product-of-two-vectors": after(lambda s, x: s.MatMul(x, s.features(1, 7, 5, 1)), 1, 7, 1, 5),
     "sum-of-late-axis": on_input(op("ReduceSum", [3]), 2, 9, 7, 2, 9),
     "scaled-rows": on_input(lambda s, x: s.Mul(s.MatMul(x, s.noise(7, 3)), s.noise(5, 3)), 1, 5, 7),

@@ -15,6 +15,8 @@ from rknn_legalize.toolkit.compiler import calibrates
 from rknn_legalize.verify.runtime import Runtime
 from sketches.sketch import evaluate, feeds_for
 
+INT8_NOISE = 0.05  # of the peak; a probe has a few layers, each off by about 1 / 256
+
 
 @functools.cache
 def shared_runtime():
@@ -102,3 +104,14 @@ def assert_builds(toolkit, result, folder):
     quantize = calibrates(result.model, target)
     build = toolkit.build(path, target.platform, [feeds_for(result.model)], quantize)
     assert (build.outcome, build.log.errors, build.lacking(target)) == ("built", [], [])
+
+
+def simulates_rightly(toolkit, model, target):
+    """Whether it builds, and the toolkit's simulator agrees with onnxruntime."""
+    onnx.save(model, path := toolkit.scratch / "simulated.onnx")
+    samples = [feeds_for(model)]
+    build = toolkit.build(path, target.platform, samples, calibrates(model, target), samples)
+    return build.runs_on(target) and all(
+        np.abs(want.ravel() - got.ravel()).max() <= INT8_NOISE * np.abs(want).max()
+        for want, got in zip(evaluate(model), build.simulated[0], strict=True)
+    )

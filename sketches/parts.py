@@ -106,3 +106,7 @@ def patches(s, x):
 def two_channels(s, x):
     y = s.Tanh(x)
     return [s.Slice(y, [start], [start + 1], [1]) for start in (3, 7)]
+
+
+def requantized(s, x):
+    return s.DequantizeLinear(s.QuantizeLinear(x, 0.05, np.int8(0)), 0.05, np.int8(0))

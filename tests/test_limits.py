@@ -78,6 +78,8 @@ MODELS = {
     "optimizer.volume": edges.TRAPS["grouped-volume"](),
     "optimizer.input": edges.TRAPS["few-channels-first"](),
     "pool.overhang": edges.TRAPS["pool-overhanging"](),
+    "pool.small_map": edges.TRAPS["pool-larger-than-map"](),
+    "optimizer.numbers": edges.TRAPS["pad-lost-in-pool"](),
     "tensor.rank": edges.TRAPS["many-axes"](),
     "op.unsupported": sketch(lambda s: s.Atan(s.input(4))),
     "op.cpu": sketch(lambda s: s.Exp(s.input(4))),

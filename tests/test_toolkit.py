@@ -8,6 +8,9 @@ import onnx
 import pytest
 
 from rknn_legalize import ToolkitError, UsageError
+from rknn_legalize.errors import VerificationError
+from rknn_legalize.flow import confirming
+from rknn_legalize.flow.verifying import verified
 from rknn_legalize.passes import RULES
 from rknn_legalize.targets import TOOLKITS
 from rknn_legalize.toolkit.log import read_log
@@ -101,6 +104,18 @@ def test_overflow_without_a_cure_is_traced_to_its_node(confirm):
     ]
     assert ops(result.failing_region) == ["MaxPool"]
     assert "maxpool2" not in str(result.failing_region)
+
+
+def test_cure_that_computes_something_else_is_passed_over(confirm, monkeypatch):
+    def spoiled_once(job, target, plan):
+        monkeypatch.setattr(confirming, "verified", verified)
+        raise VerificationError("the outputs differ")
+
+    monkeypatch.setattr(confirming, "verified", spoiled_once)
+    model = edges.TRAPS["shifted-sum-as-output"]()
+    report = run(model, ignore=["optimizer.pattern"], **confirm).report
+    assert report.fits and report.repairs[-1].cure
+    assert sum("but the outputs differ" in each for each in report.repairs[-1].tried) == 1
 
 
 def test_search_stops_at_its_budget(confirm):

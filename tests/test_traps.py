@@ -1,10 +1,11 @@
 """Each trap's probe is repaired, on a chip that falls for it."""
 
+import numpy as np
 import pytest
 
-from rknn_legalize.targets import TOOLKITS, measured
+from rknn_legalize.targets import TOOLKITS, Target, measured
 from sketches import edges
-from sketches.harness import assert_builds, diagnose, legalized, ops, run
+from sketches.harness import assert_builds, diagnose, legalized, ops, run, simulates_rightly
 from sketches.sketch import sketch
 
 # These only steer the choice between forms that fit, or have no exact cure.
@@ -30,6 +31,35 @@ def test_probe_is_rewritten_into_an_equal_model(name, family):
 def test_vendor_compiler_builds_the_repaired_probe(name, toolkit, tmp_path):
     family = victims(toolkit.version).get(name, "rk3588")
     assert_builds(toolkit, run(edges.TRAPS[name](), family, toolkit=toolkit.version), tmp_path)
+
+
+@pytest.mark.parametrize("name", edges.MISCOMPILED)
+def test_simulator_is_wrong_on_the_probe_and_right_once_it_is_repaired(name, toolkit):
+    probe, target = edges.MISCOMPILED[name](), Target.of("rk3588", toolkit=toolkit.version)
+    assert not simulates_rightly(toolkit, probe, target)
+    assert simulates_rightly(toolkit, run(probe, "rk3588", toolkit=toolkit.version).model, target)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_pool_larger_than_its_map_is_rewritten_unless_each_window_covers_it(seed):
+    random = np.random.default_rng(seed)
+    size, kernel, stride = map(int, random.integers([2, 7, 1], [7, 14, 4]))
+    pads = random.integers(kernel // 2, kernel, 4).tolist()
+    draw = edges.pool(kernel, kernel, pads=pads, strides=[stride, 1])
+    legalized(edges.after(draw, 1, 8, size, size + 2)(), "rk3588")
+
+
+def test_zero_pad_stays_before_a_pool_of_values_that_are_not_negative():
+    model = sketch(
+        lambda s: edges.pool(2, 2)(s, s.Pad(s.Relu(s.input(1, 16, 8, 8)), [0, 0, 1, 1] * 2))
+    )
+    assert ops(legalized(model).model) == ["Relu", "Pad", "MaxPool"]
+
+
+def test_unused_input_only_matters_where_the_toolkit_calibrates():
+    model = sketch(lambda s: [s.input(4), s.Relu(s.input(4))][1])
+    assert [each.id for each in diagnose(model, "rk3588").errors] == ["model.unused_input"]
+    assert not diagnose(model, "rk3588", precision="fp16").errors
 
 
 def repeated(s):

@@ -135,26 +135,27 @@ def confirmed(job: Job, target: Target, attempt: Attempt) -> Attempt:
 
 
 def _repaired(search: Search, attempt: Attempt) -> tuple[Attempt, Build]:
-    job, compiler, target = search.job, search.compiler, search.compiler.target
+    job, compiler = search.job, search.compiler
     build = _subject(job, attempt).build(compiler, "the result")
+    if any(each.id in _BEYOND_REPAIR for each in attempt.report.errors):
+        return attempt, build
     try:
-        while not build.runs_on(target):
-            search.region = []
-            if (
-                any(each.id in _BEYOND_REPAIR for each in attempt.report.errors)
-                and not search.repairs
-            ):
-                break
-            if not (plan := search.repair(attempt, build)):
-                break
-            attempt = verified(job, target, plan)
+        while not build.runs_on(compiler.target) and (cured := _cured(search, attempt, build)):
+            attempt, search.region = cured, []
             build = _subject(job, attempt).build(compiler, "the result")
     except BudgetSpent as spent:
         attempt.report.notes.append(f"The search for a repair stopped after {spent}.")
-    except VerificationError as error:
-        search.repairs[-1].cure = ""
-        attempt.report.notes.append(f"A repair was given up, since {error}.")
     return attempt, build
+
+
+def _cured(search: Search, attempt: Attempt, failed: Build) -> Attempt | None:
+    """By the first cure that also computes the same."""
+    for plan in search.cures(attempt, failed):
+        try:
+            return verified(search.job, search.compiler.target, plan)
+        except VerificationError as error:
+            search.repairs[-1].tried[-1] += f" (it builds, but {error})"
+    return None
 
 
 def _cheapest(

@@ -1,5 +1,6 @@
 """Searches the driver's decisions for a plan that the compiler builds, or builds cheaper."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -15,6 +16,7 @@ from rknn_legalize.toolkit.runner import Build
 from rknn_legalize.toolkit.shrinking import fewest
 
 MAX_TRIES = 48  # for one fault
+LATEST_DECISIONS = 4  # of a region, whose alternatives are tried; remedies need tries too
 COSTLIEST = 6  # layers whose alternatives --optimize builds
 Candidate = tuple[str, Plan]  # what it changes, and the plan
 
@@ -36,26 +38,28 @@ class Search:
         repair.nodes = [node.name for node in self.region]
         return repair
 
-    def repair(self, attempt: Attempt, failed: Build) -> Plan | None:
-        """A plan under which the part that fails now builds."""
+    def cures(self, attempt: Attempt, failed: Build) -> Iterator[Plan]:
+        """Plans under which the part that fails now builds. None of them is verified yet."""
         repair, regions = self.locate(attempt, failed), self.regions(attempt)
         trial = _Trial(self, attempt, self.context(regions, failed))
-        reason = f"for the compiler: {repair.failure}"
-        for change, plan in _candidates(attempt, regions, self.region, reason):
+        changes = _Changes(attempt, f"for the compiler: {repair.failure}")
+        around = regions.around(self.region)
+        for change, plan in changes.single(self.region, around):
             if candidate := trial.novel(plan):
                 repair.tried.append(change)
                 if trial.builds(candidate, change):
                     repair.cure = change
-                    return plan
+                    yield plan
+                    repair.cure = ""
             if len(repair.tried) >= MAX_TRIES:
                 break
-        for remedies in _sweeps(attempt, regions.around(self.region), reason):
+        for remedies in changes.sweeps(around):
             repair.tried.append(f"{remedies[0].rule} on {len(remedies)} nodes at once")
             if trial.cured_by(remedies):
                 needed = fewest(remedies, trial.cured_by)
                 repair.cure = ", ".join(map(_described, needed))
-                return attempt.plan.applying(*needed)
-        return None
+                yield attempt.plan.applying(*needed)
+                repair.cure = ""
 
     def context(self, regions: Regions, failed: Build) -> set[str]:
         """The fewest original nodes whose replacements hold the failure; none means all.
@@ -82,11 +86,9 @@ class Search:
         for origin in sorted(open_ones, key=lambda name: -costs.get(name, 0))[:COSTLIEST]:
             regions = self.regions(attempt)
             origins = {node.origin for node in regions.around(regions.of_origins([origin]))}
-            least, plans = (
-                self.cost(attempt, origins),
-                _other_choices(attempt.plan, open_ones[origin], "the compiler finds it slower"),
-            )
-            for _, plan in list(plans):
+            least = self.cost(attempt, origins)
+            plans = _other_choices(attempt.plan, open_ones[origin], "the compiler finds it slower")
+            for _, plan in plans:
                 candidate = rewrite(self.job, self.compiler.target, plan)
                 if candidate.report.fits and (cost := self.cost(candidate, origins)) < least:
                     attempt, least = candidate, cost
@@ -112,15 +114,7 @@ class _Trial:
     def fitting(self, plan: Plan) -> Attempt | None:
         """The compiler knows best where an operator lands. Every other limit still stands."""
         candidate = rewrite(self.search.job, self.search.compiler.target, plan)
-        before, after = (
-            {
-                (each.id, each.origin)
-                for each in attempt.report.errors
-                if not each.id.startswith("op.")
-            }
-            for attempt in (self.failing, candidate)
-        )
-        return candidate if after <= before else None
+        return candidate if _broken_limits(candidate) <= _broken_limits(self.failing) else None
 
     def novel(self, plan: Plan) -> Attempt | None:
         self.seen = self.seen or {_outline(self.failing)}
@@ -138,6 +132,11 @@ class _Trial:
     def cured_by(self, remedies: list[Remedy]) -> bool:
         candidate = self.fitting(self.failing.plan.applying(*remedies))
         return bool(candidate and self.builds(candidate, f"{len(remedies)} remedies"))
+
+
+def _broken_limits(attempt: Attempt) -> set[tuple[str, str]]:
+    errors = attempt.report.errors
+    return {(each.id, each.origin) for each in errors if not each.id.startswith("op.")}
 
 
 def _is_optimization(decision: Decision, attempt: Attempt) -> bool:
@@ -162,34 +161,44 @@ def _other_choices(plan: Plan, decision: Decision, reason: str) -> Iterator[Cand
     yield f'no {taken} on "{origin}"', plan.choosing(decision, None, reason)
 
 
-def _candidates(
-    attempt: Attempt, regions: Regions, region: list[Node], reason: str
-) -> Iterator[Candidate]:
-    """Other decisions first, since they add nothing; then remedies, cheapest first."""
-    plan, origins = attempt.plan, {node.origin for node in region}
-    decisions = [each for each in attempt.decisions[::-1] if each.taken.origin in origins]
-    for decision in decisions[:4]:
-        yield from _other_choices(plan, decision, reason)
-    neighbours = [node for node in regions.around(region) if node not in region]
-    for nodes in (region, neighbours):
-        offers = [
-            offer for node in nodes[:MAX_TRIES] for offer in attempt.driver.remedies_for(node)
-        ]
-        for _, remedy in sorted(offers):
-            yield _described(remedy), plan.applying(remedy._replace(reason=reason))
-        if nodes is region:
-            for choice in dict.fromkeys(each for decision in decisions for each in decision.nested):
-                yield f'no {choice.rule} within "{choice.origin}"', plan.barring([choice], reason)
+@dataclass
+class _Changes:
+    """What could be done otherwise, around a fault of one attempt."""
 
+    attempt: Attempt
+    reason: str
+    drafted: dict[Node, list[tuple[float, Remedy]]] = field(default_factory=dict)
 
-def _sweeps(attempt: Attempt, nodes: list[Node], reason: str) -> Iterator[list[Remedy]]:
-    """For a fault that no one change cures: one remedy at every node that takes it."""
-    offers = [remedy for node in nodes for _, remedy in attempt.driver.remedies_for(node)]
-    kinds = dict.fromkeys((each.rule, each.way) for each in offers)
-    for kind in (each for each in kinds if attempt.driver.all_rules[each[0]].stage == "remedy"):
-        alike = [each._replace(reason=reason) for each in offers if (each.rule, each.way) == kind]
-        if alike[1:]:
-            yield alike
+    def remedies(self, nodes: list[Node]) -> list[Remedy]:
+        """For any of the nodes, cheapest first."""
+        for node in nodes:
+            if node not in self.drafted:
+                self.drafted[node] = self.attempt.driver.remedies_for(node)
+        offers = sorted(offer for node in nodes for offer in self.drafted[node])
+        return [remedy._replace(reason=self.reason) for _, remedy in offers]
+
+    def single(self, region: list[Node], around: list[Node]) -> Iterator[Candidate]:
+        """Other decisions first, since they add nothing; then remedies, nearest first."""
+        plan, origins = self.attempt.plan, {node.origin for node in region}
+        decisions = [each for each in self.attempt.decisions[::-1] if each.taken.origin in origins]
+        for decision in decisions[:LATEST_DECISIONS]:
+            yield from _other_choices(plan, decision, self.reason)
+        for remedy in self.remedies(region[:MAX_TRIES]):
+            yield _described(remedy), plan.applying(remedy)
+        for choice in dict.fromkeys(each for decision in decisions for each in decision.nested):
+            yield f'no {choice.rule} within "{choice.origin}"', plan.barring([choice], self.reason)
+        neighbours = [node for node in around if node not in region]
+        for remedy in self.remedies(neighbours[:MAX_TRIES]):
+            yield _described(remedy), plan.applying(remedy)
+
+    def sweeps(self, nodes: list[Node]) -> Iterator[list[Remedy]]:
+        """For a fault that no one change cures: one remedy at every node that takes it."""
+        alike = defaultdict(list)
+        for node in nodes:
+            for remedy in self.remedies([node]):
+                if self.attempt.driver.all_rules[remedy.rule].stage == "remedy":
+                    alike[remedy.rule, remedy.way].append(remedy)
+        return (remedies for remedies in alike.values() if remedies[1:])
 
 
 def _described(remedy: Remedy) -> str:

@@ -105,6 +105,13 @@ class Tensor(gs.Variable):
         node = self.producer
         return node if node and node.kind in ops and node.static else None
 
+    def behind(self, *ops: str) -> Tensor:
+        """What this is made from, by any number of `ops` in a row."""
+        tensor = self
+        while node := tensor.made_by(*ops):
+            tensor = node.x
+        return tensor
+
     def only_from(self, *ops: str) -> Node | None:
         """The producer, if it is one of `ops` and this tensor has a single reader."""
         return self.made_by(*ops) if len(self.readers) == 1 else None

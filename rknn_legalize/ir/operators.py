@@ -148,6 +148,11 @@ def slices_of(node: Node) -> list[range] | None:
     return kept
 
 
+def pad_value(pad: Node) -> float | None:
+    """What a constant Pad fills in, unless that is computed."""
+    return fill.scalar if (fill := pad.input(2)) else 0.0
+
+
 def pads_of(node: Node) -> list[tuple[int, int]] | None:
     """What a Pad adds before and after each axis, if its parameters are constant."""
     if any(not tensor.absent and tensor.data is None for tensor in node.inputs[1:]):

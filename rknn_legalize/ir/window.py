@@ -84,6 +84,10 @@ class Window:
         return math.prod(axis.span for axis in self.axes)
 
     @property
+    def padded(self) -> bool:
+        return any(axis.before or axis.after for axis in self.axes)
+
+    @property
     def dilated(self) -> bool:
         return self.area > self.taps
 

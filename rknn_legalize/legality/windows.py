@@ -37,7 +37,7 @@ def window_violations(node: Node, target: Target) -> Iterator[Violation]:
         yield Violation("conv.padded_rows", "a row of its output sees nothing but padding")
     if node.attrs.get("ceil_mode"):
         yield Violation("pool.ceil_mode", "it has ceil_mode")
-    if node.attrs.get("count_include_pad") == 0 and any(a.before or a.after for a in window.axes):
+    if node.attrs.get("count_include_pad") == 0 and window.padded:
         yield Violation("pool.counted_padding", "it leaves its padding out of the average")
 
 

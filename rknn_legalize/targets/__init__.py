@@ -40,6 +40,10 @@ class Target:
     def key(self) -> str:
         return f"{self.family}/{self.precision}"
 
+    @property
+    def calibrates(self) -> bool:
+        return self.precision == "int8" and not self.quantized_file
+
     def approximating(self) -> "Target":
         return replace(self, approximates=True)
 

@@ -10,9 +10,11 @@ from rknn_legalize.targets.violation import Violation, at_most
 def interface_violations(graph: Graph, target: Target) -> Iterator[tuple[Violation, str, str]]:
     """Each with "input" or "output", and that tensor's name."""
     for tensor in graph.inputs:
-        found = [] if tensor.readers else [Violation("model.unused_input", "nothing reads it")]
+        spoils_the_dataset = target.calibrates and not tensor.readers
+        found = [Violation("model.unused_input", "nothing reads it")] if spoils_the_dataset else []
         if tensor.rank == 4 and tensor.shape[1] in chips.PICTURE_CHANNELS:  # it adds a first layer
             found += at_most(target, "model.input_width", "width", tensor.shape[3])
+            found += at_most(target, "model.input_height", "height", tensor.shape[2])
             found += at_most(target, "model.input_batch", "batch", tensor.shape[0])
         yield from ((violation, "input", tensor.name) for violation in found)
     outputs, repeated = graph.outputs, repeated_outputs(graph)

@@ -29,10 +29,7 @@ def is_integer_operator(node: Node) -> bool:
 def _reads_integers(node: Node) -> bool:
     if node.kind in ("Conv", "ConvTranspose", "Gemm", "MatMul") and node.data(1) is not None:
         return False
-    x = node.x
-    while move := x.made_by(*MOVES, "Pad", "MaxPool"):
-        x = move.x
-    return bool(x.made_by("DequantizeLinear"))
+    return bool(node.x.behind(*MOVES, "Pad", "MaxPool").made_by("DequantizeLinear"))
 
 
 def suited_to(graph: Graph, target: Target) -> Target:

@@ -3,7 +3,18 @@
 import numpy as np
 
 from sketches.cases.case import FULL, RV1106, case, without
-from sketches.parts import SIGNAL, SLOPES, conv, flags, op, patches, twin, two_channels, windows
+from sketches.parts import (
+    SIGNAL,
+    SLOPES,
+    conv,
+    flags,
+    op,
+    patches,
+    requantized,
+    twin,
+    two_channels,
+    windows,
+)
 
 case("gather-as-slices", op("Gather", [7, 8, 9, 0, 1], axis=2), options=without("gather-as-matrix"))
 case(
@@ -171,3 +182,22 @@ case(
     shape=(3, 1, 3, 3),
 )
 case("pick-channels-by-conv", two_channels)
+case(
+    "unshuffle-as-conv",
+    lambda s, x: s.Reshape(
+        s.Transpose(s.Reshape(x, [1, 16, 4, 3, 10, 2]), perm=[0, 1, 3, 5, 2, 4]), [1, 96, 4, 10]
+    ),
+    options=without("transpose-by-steps", "transpose-as-matrices"),
+)
+case(
+    "join-around-axis",
+    lambda s, x: s.Concat(*(s.Reshape(y, [1, 4, 4, 3, 4, 20]) for y in (x, s.Tanh(x))), axis=2),
+    **FULL,
+)
+case("count-axis-from-front", op("LpNormalization", axis=-3), **FULL)
+case(
+    "turn-before-quantizing",
+    lambda s, x: [x, s.Tanh(s.Transpose(requantized(s, s.input(1, 24, 16)), perm=[0, 2, 1]))],
+    **FULL,
+)
+case("quantize-as-map", lambda s, x: requantized(s, s.Reshape(x, [1, 4, 4, 12, 20])), **FULL)

@@ -126,3 +126,24 @@ case(
     shape=(1, 96, 7, 254),
     options=without("max-of-shifts"),
 )
+
+
+def pruned(s, x):
+    weight, bias = s.noise(16, 16, 1, 1), np.linspace(-3, 3, 16)
+    weight[::5] = 0
+    return s.Conv(x, weight, bias)
+
+
+for name, source in {
+    "": lambda s, x: s.LeakyRelu(pruned(s, x), alpha=0.5),
+    " pooled": lambda s, x: s.MaxPool(s.Neg(pruned(s, x)), kernel_shape=[2, 2]),
+    " joined": lambda s, x: s.Concat(np.full((1, 2, 12, 20), -2.0), s.conv(x, 16, 14), axis=1),
+    " padded": lambda s, x: s.Sub(
+        s.noise(16, 1, 1), s.Pad(s.conv(x, 16, 14), [0, 2, 0, 0, 0, 0, 0, 0], 5.0)
+    ),
+}.items():
+    case(
+        f"precompute-dead-channels{name}",
+        lambda s, x, source=source: s.conv(source(s, x), 16, 16, (3, 3), 16, pads=[1] * 4),
+        **FULL,
+    )

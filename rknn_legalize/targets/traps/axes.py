@@ -15,6 +15,7 @@ from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
 
 _AT_MOST_FOUR = ELEMENTWISE | ALONG_ONE_AXIS | {"CumSum"}
+LONGEST_ROW = 1 << 14  # the register that overflows has 14 bits
 
 
 @avoid(
@@ -27,9 +28,50 @@ def _has_many_axes(node: Node) -> object:
     return node.y.rank > 4 and (node.kind in ELEMENTWISE or node.x.rank > 4)
 
 
-@avoid("six-axes", "Gather", "the toolkit fails on it with more than five axes", "tensor.rank")
+@avoid("six-axes", "Gather", "the toolkit fails on it with so many axes", "tensor.rank")
 def _picks_from_six_axes(gather: Node) -> object:
-    return gather.x.rank > 5 and gather.data(1) is not None and gather.x.dtype == FLOAT
+    x = gather.x
+    last_of_five = x.rank == 5 and x.shape[0] > 1 and gather.attrs["axis"] % 5 == 4
+    return (x.rank > 5 or last_of_five) and gather.data(1) is not None and x.dtype == FLOAT
+
+
+@avoid("six-axes-joined", "Concat Split", "the toolkit fails on it with six axes", "tensor.rank")
+def _joins_six_axes(node: Node) -> object:
+    return node.x.rank > 5 and node.x.dtype == FLOAT
+
+
+@avoid("picks-down-columns", "Gather Concat", "the toolkit hangs on it", "optimizer.gather")
+def _picks_down_columns(node: Node) -> object:
+    """It makes a Gather of slices that are joined again."""
+    y = node.y
+    if y.shape[2:] != (1,) or y.dtype != FLOAT or node.attrs["axis"] % 3 != 1:
+        return False
+    if node.op == "Gather":
+        return node.data(1) is not None and node.x.rank == 3 and y.shape[1] > 1
+    cuts = [part.made_by("Slice") for part in node.inputs]
+    return all(cuts) and len({cut.x for cut in cuts if cut}) == 1
+
+
+@avoid(
+    "quantized-volume-as-output",
+    "DequantizeLinear",
+    "the toolkit loops on it, as an output with more than four axes",
+    "tensor.rank",
+)
+def _ends_in_many_axes(dequantize: Node) -> object:
+    is_output = any(reader.kind == "Output" for reader in dequantize.y.readers)
+    source = dequantize.x.behind("QuantizeLinear")
+    return dequantize.y.rank > 4 and is_output and source.made_by("Transpose", "Gather", *RESHAPES)
+
+
+@avoid(
+    "negative-axis",
+    "LogSoftmax LpNormalization",
+    "the toolkit fails on an axis that counts from the back",
+    "model.spelling",
+)
+def _counts_from_the_back(node: Node) -> object:
+    return node.attrs["axis"] < 0
 
 
 @avoid(
@@ -46,11 +88,12 @@ def _pads_many_axes(pad: Node) -> object:
     "tensor.rank",
 )
 def _turns_many_axes(transpose: Node) -> object:
-    """A pixel shuffle, which keeps its batch and its channels in front, has a layer of its own."""
-    perm = permutation_of(transpose)
-    sizes, order = merged(transpose.x.shape, perm)
-    too_many = len(sizes) > 4 or (len(sizes) == 4 and order[0] and transpose.x.shape[0] > 1)
-    return len(perm) > 4 and too_many and perm[:2] != [0, 1] and transpose.x.dtype == FLOAT
+    """A pixel shuffle has a layer of its own."""
+    perm, shape = permutation_of(transpose), transpose.x.shape
+    sizes, order = merged(shape, perm)
+    too_many = len(sizes) > 4 or (len(sizes) == 4 and order[0] and shape[0] > 1)
+    shuffles_pixels = perm == [0, 1, 4, 2, 5, 3] and shape[2] == shape[3]
+    return len(perm) > 4 and too_many and not shuffles_pixels and transpose.x.dtype == FLOAT
 
 
 def _rows_times_a_column(matmul: Node) -> int:
@@ -170,3 +213,19 @@ def _swaps_frames_and_channels(transpose: Node) -> object:
 @avoid("sum-of-late-axis", "ReduceSum", "with so many axes the toolkit refuses it", "tensor.rank")
 def _sums_a_late_axis(total: Node) -> object:
     return total.x.rank > 4 and total.x.dtype == FLOAT and max(reduced_axes(total) or [0]) > 2
+
+
+@avoid("sum-of-large-maps", "ReduceSum", "such maps overflow as one row", "tensor.rank")
+def _sums_large_maps(total: Node) -> object:
+    is_such = total.x.rank > 4 and total.x.dtype == FLOAT and reduced_axes(total) == [1]
+    return is_such and math.prod(total.x.shape[2:]) >= LONGEST_ROW
+
+
+@avoid("sum-of-reshaped-vector", "ReduceSum", "the toolkit hangs on it", "tensor.rank")
+def _sums_a_reshaped_vector(total: Node) -> object:
+    return total.x.rank == 1 and total.x.dtype == FLOAT and total.x.made_by(*RESHAPES)
+
+
+@avoid("sum-over-batch", "ReduceSum", "the compiler fails to turn it", "tensor.rank")
+def _sums_a_batch_of_one_channel(total: Node) -> object:
+    return total.x.shape[1:2] == (1,) and total.x.dtype == FLOAT and reduced_axes(total) == [0]

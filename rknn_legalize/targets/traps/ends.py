@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.graph import FLOAT, Node, Tensor
 from rknn_legalize.ir.operators import ACTIVATIONS, RESHAPES
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
@@ -20,6 +20,10 @@ def input_violations(node: Node) -> Iterator[Violation]:
 
 def _is_input(tensor: Tensor) -> bool:
     return tensor.static and tensor.data is None and not tensor.producer
+
+
+def _is_output(tensor: Tensor) -> bool:
+    return any(reader.kind == "Output" for reader in tensor.readers)
 
 
 def _unreadable(given: Tensor, reader: Node) -> bool:
@@ -41,9 +45,7 @@ def _reads_a_narrow_input(node: Node) -> object:
 
 @avoid("doubled-input", "Add", "the toolkit hangs on an input plus itself", "optimizer.input")
 def _doubles_an_input(add: Node) -> object:
-    x = add.x
-    while move := x.made_by("Cast", *RESHAPES):
-        x = move.x
+    x = add.x.behind("Cast", *RESHAPES)
     return add.x is add.inputs[1] and _is_input(x) and x.rank != 4 and x.dtype.kind == "f"
 
 
@@ -53,17 +55,49 @@ def _doubles_an_input(add: Node) -> object:
     "the toolkit loses it, as an output that a layer reads too",
 )
 def _is_output_and_read(dequantize: Node) -> object:
-    readers = {reader.kind == "Output" for reader in dequantize.y.readers}
-    return readers == {True, False} and dequantize.data(0) is None
+    if not _is_output(dequantize.y) or dequantize.data(0) is not None:
+        return False
+    source = dequantize.x.behind("QuantizeLinear")
+    shares_a_move = source.made_by("Transpose", *RESHAPES) and source.readers[1:]
+    return shares_a_move or any(reader.kind != "Output" for reader in dequantize.y.readers)
+
+
+@avoid("output-read-by-gru", "GRU", "the toolkit loses its input, which is an output too")
+def _reads_an_output(gru: Node) -> object:
+    return _is_output(gru.x)
+
+
+@avoid(
+    "columns-cut-from-input",
+    "Slice",
+    "the toolkit loops on it, as the first layer of such a batch",
+    "optimizer.input",
+)
+def _cuts_a_batch_of_signals(cut: Node) -> object:
+    x = cut.x
+    is_such = _is_input(x) and x.rank == 3 and x.shape[0] > 1 and x.shape[1] < 4
+    return is_such and x.dtype == FLOAT and cut.y.shape[2] < x.shape[2]
+
+
+@avoid(
+    "quantized-input-turned",
+    "Transpose",
+    "the toolkit hangs on it, as the first layer of a quantized input that is not a map",
+    "optimizer.input",
+    quantized=True,
+)
+def _turns_a_quantized_input(transpose: Node) -> object:
+    x = transpose.x.behind("DequantizeLinear", "QuantizeLinear")
+    return x is not transpose.x and _is_input(x) and x.rank != 4 and x.dtype == FLOAT
 
 
 @avoid(
     "float-input-of-quantized-file",
     " ".join([*sorted(ACTIVATIONS), "Abs LSTM GRU"]),
-    "in a quantized file it cannot read an input that is not a map",
+    "in a quantized file it can only read an input that is a map, and its own",
     "optimizer.input",
     quantized=True,
 )
 def _reads_a_flat_input(node: Node) -> object:
-    x = turn.x if (turn := node.x.made_by("Transpose")) else node.x
-    return _is_input(x) and x.rank != 4
+    x = node.x.behind("Transpose", *RESHAPES)
+    return _is_input(x) and (x.rank != 4 or x is not node.x or len(set(x.readers)) > 1)

@@ -7,6 +7,7 @@ from rknn_legalize.ir.window import window_of
 from rknn_legalize.targets.traps.register import avoid
 
 SMALL_LSTM_BATCH = 3  # builds as it is, over more than two steps; a larger one is padded to fours
+WIDEST_QUANTIZED_PEAK = 16  # a side of 17 overflows
 
 
 @avoid(
@@ -63,15 +64,31 @@ def _convolves_a_volume_in_groups(conv: Node) -> object:
     return len(window.axes) == 3 and window.group > 1 and not plain_depthwise
 
 
+@avoid("overpadded-volume", "Conv", "the compiler crashes on such pads in 3-D", "optimizer.volume")
+def _pads_a_volume_widely(conv: Node) -> object:
+    _, *plane = window_of(conv).axes
+    return len(plane) == 2 and any(max(a.before, a.after) >= min(a.size, a.span) for a in plane)
+
+
 @avoid("padded-volume", "AveragePool", "the compiler crashes on pads in 3-D", "optimizer.volume")
 def _averages_a_padded_volume(pool: Node) -> object:
-    axes = window_of(pool).axes
-    return len(axes) == 3 and any(axis.before or axis.after for axis in axes)
+    return pool.x.rank == 5 and window_of(pool).padded
 
 
 @avoid("peak-of-signals", "GlobalMaxPool", "the toolkit refuses it", "tensor.rank")
 def _pools_signals(pool: Node) -> object:
     return pool.x.rank != 4 or pool.x.shape[0] > 1
+
+
+@avoid(
+    "peak-in-quantized-file",
+    "GlobalMaxPool",
+    "in a quantized file so large a map overflows",
+    "pool.kernel",
+    quantized=True,
+)
+def _pools_a_large_map(pool: Node) -> object:
+    return max(pool.x.shape[2:]) > WIDEST_QUANTIZED_PEAK
 
 
 @avoid("two-way-gru-of-a-batch", "GRU", "it runs both ways on a batch", "optimizer.batch")

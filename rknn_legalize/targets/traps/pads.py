@@ -1,7 +1,7 @@
 """Pads, which the toolkit moves and merges."""
 
 from rknn_legalize.ir.graph import FLOAT, Node
-from rknn_legalize.ir.operators import pads_of, permutation_of
+from rknn_legalize.ir.operators import pad_value, pads_of, permutation_of
 from rknn_legalize.ir.window import WINDOW_OPS, window_of
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
@@ -26,6 +26,12 @@ def _follows_a_large_pad(pool: Node) -> object:
         return False
     pairs = zip(pads[2:], window_of(pool).axes, strict=True)
     return any(max(before + a.before, after + a.after) >= a.kernel for (before, after), a in pairs)
+
+
+@avoid("pool-of-padded-signal", "MaxPool", "the toolkit fails to merge the Pad before it")
+def _pools_a_padded_signal(pool: Node) -> object:
+    pad = pool.x.made_by("Pad")
+    return pad and pool.x.rank == 3 and pad_value(pad) == 0
 
 
 @avoid("unaligned-pad", "Pad", "with these channels it runs on the CPU", "optimizer.pad")

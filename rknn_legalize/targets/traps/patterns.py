@@ -5,10 +5,7 @@ import math
 import numpy as np
 
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
-from rknn_legalize.ir.operators import (
-    RESHAPES,
-    permutation_of,
-)
+from rknn_legalize.ir.operators import RESHAPES, permutation_of
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
 
@@ -21,9 +18,7 @@ def _follows_a_where(softmax: Node) -> object:
 @avoid("shifted-sum-as-output", "Conv", "the toolkit fails to merge it with the sum that it reads")
 def _is_added_to_a_sum_of_layers(conv: Node) -> object:
     added = any(reader.kind == "Add" and conv.x in reader.inputs for reader in conv.y.readers)
-    x = conv.x
-    while move := x.made_by("Transpose", *RESHAPES):
-        x = move.x
+    x = conv.x.behind("Transpose", *RESHAPES)
     is_output = any(reader.kind == "Output" for reader in x.readers)
     return added and x is not conv.x and x.made_by("Add") and is_output
 
@@ -129,12 +124,42 @@ def _chooses_irregularly(where: Node) -> object:
     return where.y.dtype == FLOAT and (spread or fixed)
 
 
+def _is_linear(y: Tensor) -> bool:
+    """Whether it is a product with constant weights."""
+    return bool((layer := y.made_by("MatMul")) and layer.data(1) is not None)
+
+
 @avoid("scaled-rows", "Mul", "the toolkit fails to merge the constant into the MatMul before it")
 def _scales_the_rows_of_a_product(mul: Node) -> object:
     x, scale = mul.inputs if mul.x.data is None else mul.inputs[::-1]
-    layer = x.made_by("MatMul")
-    by_row = scale.data is not None and scale.rank > 1 and scale.shape[-2] > 1
-    return by_row and layer and layer.data(1) is not None
+    if scale.data is None or not _is_linear(product := x.behind(*RESHAPES)):
+        return False
+    by_row = scale.rank > 1 and scale.shape[-2] > 1
+    return by_row if product is x else scale.size > 1
+
+
+@avoid("sloped-rows", "PRelu", "the toolkit fails to merge its slopes into the MatMul before it")
+def _slopes_the_rows_of_a_product(prelu: Node) -> object:
+    product, slopes = prelu.x.behind(*RESHAPES), prelu.inputs[1]
+    by_column = product is prelu.x and slopes.shape[-1:] == (slopes.size,)
+    return _is_linear(product) and slopes.size > 1 and not by_column
+
+
+@avoid(
+    "row-with-itself", "Add Mul", "the toolkit hangs on this single row, read twice by one layer"
+)
+def _combines_a_row_with_itself(node: Node) -> object:
+    x, other = (operand.behind("Cast") for operand in node.inputs)
+    is_row = x.rank < 4 and x.size == math.prod(x.shape[-1:]) and x.dtype == FLOAT
+    return x is other and is_row and (_is_linear(x) or x.made_by("ReduceMean", "ReduceSum"))
+
+
+@avoid("gathers-joined", "Concat", "the toolkit fails to make one Gather of its parts")
+def _joins_gathers(concat: Node) -> object:
+    axis, rank = concat.attrs["axis"] % concat.y.rank, concat.y.rank
+    picks = [part.made_by("Gather") for part in concat.inputs]
+    alike = all(pick and pick.attrs["axis"] % pick.x.rank == axis for pick in picks)
+    return alike and len(picks) > 2 and axis != 1 and rank > 2 and concat.y.dtype == FLOAT
 
 
 @avoid(
