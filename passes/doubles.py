@@ -33,3 +33,12 @@ def compute_in_float32(node: Node, target: Target, b: Builder) -> list[Tensor] |
         return None
     results = b.copy(node, *(_single(b, x) for x in node.inputs))
     return [b.Cast(y, to=TensorProto.DOUBLE) for y in results]
+
+
+@rule("Cast", stage="simplify")
+def drop_round_trip(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """float32(float64(x)) = x, and likewise through any wider float"""
+    wide = node.x.made_by("Cast")
+    if not wide or wide.x.dtype != node.y.dtype or wide.x.dtype.kind != "f":
+        return None
+    return wide.x if wide.y.dtype.kind == "f" and np.can_cast(wide.x.dtype, wide.y.dtype) else None

@@ -127,7 +127,7 @@ def tile_transpose(node: Node, target: Target, b: Builder, axis: int) -> Tensor 
     return b.concat(tiles, perm.index(axis))
 
 
-@rule(*RESHAPES, repairs="optimizer.batch", ways=("row", "rows"))
+@rule(*RESHAPES, repairs="optimizer.batch optimizer.reshape", ways=("row", "rows"))
 def reshape_by_detour(node: Node, target: Target, b: Builder, way: str) -> Tensor:
     """Reshape(x) = Reshape(1 Reshape(x)), by way of a shape that is a Transpose of neither"""
     width = node.x.size if way == "row" else max(node.x.shape)

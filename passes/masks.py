@@ -31,7 +31,7 @@ def simplify_logic(node: Node, target: Target, b: Builder) -> Tensor | None:
             return b.Where(negation.x, node.inputs[2], node.inputs[1])
         case "Where" if node.x.scalar is not None:
             chosen = node.inputs[1 if node.x.scalar else 2]
-            return chosen if chosen.shape == node.y.shape else None
+            return chosen if chosen.shape == node.y.shape else b.Expand(chosen, node.y.shape)
         case "Cast" if (cast := node.x.made_by("Cast")) and cast.x.dtype == bool:
             return cast.x if node.y.dtype == bool else b.copy(node, cast.x)[0]
         case "Equal" if node.inputs[1].scalar in (0, 1) and node.x.shape == node.y.shape:

@@ -39,3 +39,14 @@ def quantize_as_map(node: Node, target: Target, b: Builder) -> Tensor | None:
     """DQ(Q(x)) = Reshape(DQ(Q(x as a map)))"""
     y = _moved_first(b, node.y, lambda x: as_map(b, x))
     return y and b.reshape(y, *node.y.shape)
+
+
+@rule("DequantizeLinear", stage="collapse", quantized=True)
+def drop_second_rounding(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """DQ(Q(DQ(q))) = DQ(q), where all three have the same scale and zero point"""
+    quantize = node.x.made_by("QuantizeLinear")
+    first = quantize and quantize.x.made_by("DequantizeLinear")
+    if not quantize or not first or first.x.dtype != node.x.dtype:
+        return None
+    grids = {tuple(each.scalar for each in step.inputs[1:]) for step in (first, quantize, node)}
+    return first.y if len(grids) == 1 and None not in grids.pop() else None

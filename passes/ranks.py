@@ -51,6 +51,15 @@ def merge_axes(node: Node, target: Target, b: Builder) -> Tensor:
     return b.reshape(b.copy(node, *operands)[0], *shape)
 
 
+@rule("Add", "Sub", "Mul", repairs="tensor.rank")
+def spread_as_maps(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """f(column, row) = Reshape(f([1, 1, n, 1], [1, 1, 1, m]))"""
+    if node.y.rank != 2:
+        return None
+    maps = (b.reshape(x, *x.shape_at_rank(4)) for x in node.inputs)
+    return b.reshape(b.copy(node, *maps)[0], *node.y.shape)
+
+
 @rule("BatchNormalization", repairs="tensor.rank optimizer.pattern")
 def normalize_as_conv(node: Node, target: Target, b: Builder) -> Tensor:
     """BatchNormalization(x) = depthwise(x as a map, scale) + shift"""

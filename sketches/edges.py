@@ -148,6 +148,12 @@ def twice(name, draw):
     return lambda s, x: s.node(name, y := draw(s, x), y)
 
 
+def padded_batch_as_channels(s, x):
+    x = s.Add(x, s.noise(14, 1, 1))
+    y = s.Reshape(s.Pad(x, [3, 0, 3, 0, 3, 2], 0.0), [1, 17, 7, 47])
+    return [x, s.Conv(y, np.ones((17, 1, 1, 1)), group=17)]
+
+
 def joined_on_six_axes(s, x):
     ends = s.noise(1, 1, 20, 1, 9, 9), s.noise(2, 1, 20, 1, 9, 9)
     return s.Concat(ends[0], s.Reshape(x, [3, 1, 20, 1, 9, 9]), ends[1], axis=0)
@@ -168,6 +174,22 @@ TRAPS = MISCOMPILED | {
     "sloped-rows": on_input(
         lambda s, x: s.PRelu(s.MatMul(x, s.noise(5, 17)), s.noise(3, 1, 1)), 1, 3, 2, 5
     ),
+    "column-with-row": on_input(parts.column_with_row, 34, 24),
+    "scaled-product-reshaped": on_input(
+        lambda s, x: s.Reshape(s.Mul(s.MatMul(x, s.input(3, 3, 4, 6)), [1.2]), [27, 2, 6, 1]),
+        *(3, 3, 6, 4),
+    ),
+    "scale-between-reshapes": on_input(
+        lambda s, x: s.Reshape(
+            s.conv(s.Reshape(x, [1, 16, 12, 2]), 16, 16, group=16), [1, 64, 3, 2]
+        ),
+        *(1, 64, 3, 2),
+    ),
+    "sloped-output-added": after(
+        lambda s, x: [y := s.PRelu(x, s.noise(3, 1)), s.Add(x, y)], 1, 3, 16
+    ),
+    "outer-pad-reshaped": on_input(padded_batch_as_channels, 14, 4, 42),
+    "column-padded-first": on_input(op("Pad", [0, 2, 0, 0, 0, 0]), 3, 9, 1),
     "row-with-itself": on_input(twice("Mul", lambda s, x: s.MatMul(x, s.noise(5, 13))), 1, 5),
     "gathers-joined": lambda: sketch(
         lambda s: s.Concat(

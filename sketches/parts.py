@@ -110,3 +110,10 @@ def two_channels(s, x):
 
 def requantized(s, x):
     return s.DequantizeLinear(s.QuantizeLinear(x, 0.05, np.int8(0)), 0.05, np.int8(0))
+
+
+def column_with_row(s, x):
+    """The scores of graph attention, for 34 nodes of 24 features."""
+    nodes = s.Reshape(x, [34, 24])
+    column, row = (s.Gemm(nodes, s.noise(1, 24), s.noise(1), transB=1) for _ in "ab")
+    return s.Reshape(s.Add(column, s.Reshape(row, [1, 34])), [1, 34, 1, 34])

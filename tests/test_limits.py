@@ -80,6 +80,7 @@ MODELS = {
     "pool.overhang": edges.TRAPS["pool-overhanging"](),
     "pool.small_map": edges.TRAPS["pool-larger-than-map"](),
     "optimizer.numbers": edges.TRAPS["pad-lost-in-pool"](),
+    "optimizer.reshape": edges.TRAPS["scale-between-reshapes"](),
     "tensor.rank": edges.TRAPS["many-axes"](),
     "op.unsupported": sketch(lambda s: s.Atan(s.input(4))),
     "op.cpu": sketch(lambda s: s.Exp(s.input(4))),

@@ -130,6 +130,8 @@ _RECORDS = (
     Limit("optimizer.gather", "No Gather is left or implied that the toolkit fails on",
           MEASURED, _RUN),
     Limit("optimizer.repeat", "No Concat beside a Reshape reads one tensor twice", MEASURED, _RUN),
+    Limit("optimizer.reshape", "No per-channel scale stands between a Reshape and its undoing",
+          MEASURED, _RUN),
     Limit("optimizer.where", "A Where chooses between whole tensors", MEASURED, _RUN),
     Limit("optimizer.pad", "No Pad is left that the compiler puts on a CPU without one", MEASURED,
           _RUN),

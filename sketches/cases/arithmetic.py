@@ -155,3 +155,4 @@ def in_doubles(s, x):
 
 case("compute-in-float32", in_doubles)
 case("scale-by-constant", lambda s, x: [x, s.Add(y := s.input(4, 3), y)])
+case("drop-round-trip", lambda s, x: s.Tanh(s.Cast(s.Cast(x, to=11), to=1)))

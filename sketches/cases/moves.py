@@ -6,6 +6,7 @@ from sketches.cases.case import FULL, RV1106, case, without
 from sketches.parts import (
     SIGNAL,
     SLOPES,
+    column_with_row,
     conv,
     flags,
     op,
@@ -201,3 +202,5 @@ case(
     **FULL,
 )
 case("quantize-as-map", lambda s, x: requantized(s, s.Reshape(x, [1, 4, 4, 12, 20])), **FULL)
+case("drop-second-rounding", lambda s, x: requantized(s, requantized(s, x)), **FULL)
+case("spread-as-maps", column_with_row, shape=(1, 24, 1, 34))

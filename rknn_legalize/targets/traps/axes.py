@@ -223,9 +223,17 @@ def _sums_large_maps(total: Node) -> object:
 
 @avoid("sum-of-reshaped-vector", "ReduceSum", "the toolkit hangs on it", "tensor.rank")
 def _sums_a_reshaped_vector(total: Node) -> object:
-    return total.x.rank == 1 and total.x.dtype == FLOAT and total.x.made_by(*RESHAPES)
+    x = total.x
+    is_column = x.rank < 3 and x.shape[:1] == (x.size,) and total.y.size == 1
+    return is_column and x.dtype == FLOAT and x.behind(*ELEMENTWISE).made_by(*RESHAPES)
 
 
 @avoid("sum-over-batch", "ReduceSum", "the compiler fails to turn it", "tensor.rank")
 def _sums_a_batch_of_one_channel(total: Node) -> object:
     return total.x.shape[1:2] == (1,) and total.x.dtype == FLOAT and reduced_axes(total) == [0]
+
+
+@avoid("column-with-row", "Add Sub Mul", "the compiler crashes on it in two axes", "tensor.rank")
+def _spreads_a_column_and_a_row(node: Node) -> object:
+    both_spread = all(x.data is None and x.size < node.y.size for x in node.inputs)
+    return node.y.rank == 2 and node.y.dtype == FLOAT and both_spread

@@ -62,6 +62,12 @@ def _is_output_and_read(dequantize: Node) -> object:
     return shares_a_move or any(reader.kind != "Output" for reader in dequantize.y.readers)
 
 
+@avoid("sloped-output-added", "Add", "the toolkit hangs on x + PRelu(x), if that is an output")
+def _adds_an_output_to_its_source(add: Node) -> object:
+    prelus = [x.made_by("PRelu") for x in add.inputs if _is_output(x)]
+    return add.y.rank < 4 and any(prelu and prelu.x in add.inputs for prelu in prelus)
+
+
 @avoid("output-read-by-gru", "GRU", "the toolkit loses its input, which is an output too")
 def _reads_an_output(gru: Node) -> object:
     return _is_output(gru.x)
@@ -79,6 +85,11 @@ def _cuts_a_batch_of_signals(cut: Node) -> object:
     return is_such and x.dtype == FLOAT and cut.y.shape[2] < x.shape[2]
 
 
+@avoid("column-padded-first", "Pad", "the toolkit hangs on it, as a first layer", "optimizer.input")
+def _pads_an_input_of_columns(pad: Node) -> object:
+    return _is_input(pad.x) and pad.x.shape[2:] == pad.y.shape[2:] == (1,) and pad.x.dtype == FLOAT
+
+
 @avoid(
     "quantized-input-turned",
     "Transpose",
@@ -93,7 +104,7 @@ def _turns_a_quantized_input(transpose: Node) -> object:
 
 @avoid(
     "float-input-of-quantized-file",
-    " ".join([*sorted(ACTIVATIONS), "Abs LSTM GRU"]),
+    " ".join([*sorted(ACTIVATIONS), "Abs BatchNormalization LSTM GRU"]),
     "in a quantized file it can only read an input that is a map, and its own",
     "optimizer.input",
     quantized=True,

@@ -1,7 +1,7 @@
 """Pads, which the toolkit moves and merges."""
 
 from rknn_legalize.ir.graph import FLOAT, Node
-from rknn_legalize.ir.operators import pad_value, pads_of, permutation_of
+from rknn_legalize.ir.operators import RESHAPES, pad_value, pads_of, permutation_of
 from rknn_legalize.ir.window import WINDOW_OPS, window_of
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
@@ -77,3 +77,15 @@ def has_padded_rows(conv: Node) -> bool:
     if pad and pad.attrs["mode"] == "constant" and (pads := pads_of(pad)):
         before, after = pads[2]
     return rows.span <= max(rows.before + before, rows.after + after) <= MAX_MERGED_PAD
+
+
+@avoid(
+    "outer-pad-reshaped",
+    "Pad",
+    "the toolkit merges it into the Conv after the Reshape, although it adds channels",
+    "optimizer.pad",
+)
+def _pads_channels_of_a_later_conv(pad: Node) -> object:
+    reshapes = (reader for reader in pad.y.readers if reader.kind in RESHAPES)
+    convolved = any(after.kind == "Conv" for each in reshapes for after in each.y.readers)
+    return convolved and any(map(any, (pads_of(pad) or [])[:2]))

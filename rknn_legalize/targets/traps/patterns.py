@@ -149,7 +149,7 @@ def _slopes_the_rows_of_a_product(prelu: Node) -> object:
     "row-with-itself", "Add Mul", "the toolkit hangs on this single row, read twice by one layer"
 )
 def _combines_a_row_with_itself(node: Node) -> object:
-    x, other = (operand.behind("Cast") for operand in node.inputs)
+    x, other = node.inputs
     is_row = x.rank < 4 and x.size == math.prod(x.shape[-1:]) and x.dtype == FLOAT
     return x is other and is_row and (_is_linear(x) or x.made_by("ReduceMean", "ReduceSum"))
 
@@ -216,3 +216,25 @@ def _cuts_one_of_several_channels(cut: Node) -> object:
 @avoid("length-in-quantized-file", "ReduceL2", "a quantized file cannot have it", quantized=True)
 def _has_a_length(reduction: Node) -> object:
     return reduction.y.dtype == FLOAT
+
+
+@avoid("scaled-product-reshaped", "Mul", "the toolkit fails to move it past the Reshape after it")
+def _scales_a_product_before_a_reshape(mul: Node) -> object:
+    x, scale = mul.inputs if mul.x.data is None else mul.inputs[::-1]
+    reshaped = any(reader.kind in RESHAPES for reader in mul.y.readers)
+    is_wrapped_number = scale.data is not None and scale.rank and scale.size == 1
+    return reshaped and is_wrapped_number and x.behind("Mul").made_by("MatMul")
+
+
+@avoid(
+    "scale-between-reshapes",
+    " ".join(RESHAPES),
+    "the toolkit fails to move the Conv before it out of its two Reshapes",
+    "optimizer.reshape",
+)
+def _undoes_a_reshape_around_a_scale(reshape: Node) -> object:
+    conv, shape = reshape.x.made_by("Conv"), reshape.y.shape
+    if not conv or not (first := conv.x.made_by(*RESHAPES)) or first.x.shape != shape:
+        return False
+    inner, scales = conv.x.shape, conv.inputs[1].size == conv.attrs["group"]
+    return scales and len(shape) == 4 and shape[::3] == inner[::3] and shape[1] > inner[1]
