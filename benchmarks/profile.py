@@ -85,8 +85,8 @@ def traps(toolkit: Toolkit, args: argparse.Namespace) -> dict:
             others = diagnose(
                 model, family, toolkit=toolkit.version, ignore=["optimizer.pattern"]
             ).errors
-            lacks_an_operator = any(each.id == "op.unsupported" for each in others)
-            seen += [] if lacks_an_operator or builds(toolkit, model, family, name) else [family]
+            fails_anyway = any(each.id in ("op.unsupported", "model.quantized") for each in others)
+            seen += [] if fails_anyway or builds(toolkit, model, family, name) else [family]
         print(
             f"{name}: seen on {' '.join(seen) or 'none'}; was {' '.join(table[name])}", flush=True
         )

@@ -83,10 +83,14 @@ def subtract_as_add(node: Node, target: Target, b: Builder) -> Tensor:
 
 @rule("Neg", "Add", repairs="optimizer.pattern optimizer.input")
 def scale_by_constant(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """-x = (-1) x, and x + x = 2 x"""
+    """-x = (-1) x, and x + c x = (1 + c) x"""
     _real(node)
     if node.op == "Neg":
         return b.Mul(node.x, -1.0)
+    for x, other in (node.inputs, node.inputs[::-1]):
+        step = (mul := other.made_by("Mul")) and linear_step(mul)
+        if step and step[0] is x:
+            return b.Mul(x, 1 + step[1])
     return b.Mul(node.x, 2.0) if node.x is node.inputs[1] else None
 
 

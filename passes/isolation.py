@@ -4,7 +4,7 @@ import math
 
 from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.graph import Node, Tensor
-from rknn_legalize.ir.operators import ACTIVATIONS
+from rknn_legalize.ir.operators import ACTIVATIONS, RESHAPES
 from rknn_legalize.passes.blocks.maps import barrier
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
@@ -17,7 +17,7 @@ def keep_pieces_apart(node: Node, target: Target, b: Builder) -> Tensor:
     return b.copy(node, *(barrier(b, t) if t is smallest else t for t in node.inputs))[0]
 
 
-@rule("Reshape", "MatMul", "Softmax", "DequantizeLinear", repairs="optimizer.pattern")
+@rule(*RESHAPES, "MatMul", "Softmax", "DequantizeLinear", repairs="optimizer.pattern")
 def shield_result(node: Node, target: Target, b: Builder) -> Tensor:
     """y = 1 y, so that the toolkit does not see what follows y"""
     return barrier(b, b.copy(node)[0])
@@ -25,8 +25,8 @@ def shield_result(node: Node, target: Target, b: Builder) -> Tensor:
 
 @rule(
     *sorted(ACTIVATIONS),
-    *"Abs Add Mul PRelu Concat Slice Conv ConvTranspose DepthToSpace Pad MaxPool".split(),
-    *"BatchNormalization Softmax LSTM GRU".split(),
+    *"Add Mul PRelu Concat Slice Conv ConvTranspose DepthToSpace Pad MaxPool".split(),
+    *"Softmax GRU".split(),
     repairs="optimizer.pattern optimizer.input optimizer.numbers",
 )
 def isolate_layer(node: Node, target: Target, b: Builder) -> list[Tensor]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from itertools import takewhile
 
 import numpy as np
 
@@ -22,7 +21,6 @@ from rknn_legalize.targets import Target
 from rknn_legalize.targets.transposes import transpose_fits
 
 MAX_TILES = 128
-MAX_TWINS = 16  # readers of one tensor that are compared, which keeps an unrolled loop linear
 
 
 @rule(*RESHAPES, "Expand", stage="simplify")
@@ -141,22 +139,3 @@ def lay_columns_flat(node: Node, target: Target, b: Builder) -> Tensor:
     attrs = window_attributes(window_of(node).axes[::-1])
     y = b.copy(node, x, weight, auto_pad="NOTSET", **attrs)[0]
     return b.transpose(y, 0, 1, 3, 2)
-
-
-@rule(*RESHAPES, "Slice", "Gather", "Transpose", "Concat", stage="simplify")
-def share_twin(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """Two equal moves of one tensor are one. The toolkit does this too, but then may lose it."""
-    earlier = takewhile(lambda reader: reader is not node, node.x.readers[:MAX_TWINS])
-    twin = next((reader for reader in earlier if _are_twins(reader, node)), None)
-    return twin.y if twin else None
-
-
-def _are_twins(one: Node, other: Node) -> bool:
-    def same(a: Tensor, b: Tensor) -> bool:
-        return a is b or (
-            a.data is not None and b.data is not None and np.array_equal(a.data, b.data)
-        )
-
-    if (one.kind, len(one.inputs)) != (other.kind, len(other.inputs)):
-        return False
-    return one.attrs == other.attrs and all(map(same, one.inputs, other.inputs))

@@ -160,7 +160,7 @@ def decompose_lrn(node: Node, target: Target, b: Builder) -> Tensor:
 
 @rule("MeanVarianceNormalization")
 def decompose_mean_variance(node: Node, target: Target, b: Builder) -> Tensor:
-    """c = x - mean(x), y = c / (Sqrt(mean(c c)) + 1e-9)"""
+    """c = x - mean(x), y = c / Sqrt(mean(c c)), with no epsilon, as in onnxruntime"""
     axes = node.attrs["axes"]
     c = b.Sub(node.x, b.ReduceMean(node.x, axes))
-    return b.Div(c, b.Add(b.Sqrt(b.ReduceMean(b.Mul(c, c), axes)), 1e-9))
+    return b.Div(c, b.Sqrt(b.ReduceMean(b.Mul(c, c), axes)))

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.quantized import is_constant, takes_quantized_data
-from rknn_legalize.passes.blocks.maps import as_map
+from rknn_legalize.passes.blocks.maps import as_map, barrier
 from rknn_legalize.passes.blocks.quantization import dequantized
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
+from rknn_legalize.targets.traps.ends import is_exposed
 
 
 @rule("DequantizeLinear", stage="collapse", quantized=True)
@@ -50,3 +51,10 @@ def drop_second_rounding(node: Node, target: Target, b: Builder) -> Tensor | Non
         return None
     grids = {tuple(each.scalar for each in step.inputs[1:]) for step in (first, quantize, node)}
     return first.y if len(grids) == 1 and None not in grids.pop() else None
+
+
+@rule(repairs="optimizer.float_input", quantized=True)
+def shield_float_inputs(node: Node, target: Target, b: Builder) -> list[Tensor]:
+    """f(x) = f(1 x), for each input x of the model"""
+    shielded = {x: barrier(b, x) for x in node.inputs if is_exposed(x, node)}
+    return b.copy(node, *(shielded.get(x, x) for x in node.inputs))

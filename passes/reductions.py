@@ -88,7 +88,7 @@ def reduce_by_definition(node: Node, target: Target, b: Builder) -> Tensor:
     return b.reshape(y, *node.y.shape)
 
 
-@rule("ReduceMax", "ReduceProd")
+@rule("ReduceMax", "ReduceProd", repairs="op tensor.rank")
 def reduce_by_halves(node: Node, target: Target, b: Builder) -> Tensor:
     """reduce(x) = reduce(op(first half of x, second half))"""
     y, op = node.x, "Max" if node.op == "ReduceMax" else "Mul"

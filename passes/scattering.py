@@ -7,6 +7,7 @@ import numpy as np
 from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.passes.blocks.maps import affordable, take
+from rknn_legalize.passes.blocks.patterns import picks_of
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
@@ -62,8 +63,8 @@ def gather_by_axes(node: Node, target: Target, b: Builder) -> Tensor:
 @rule("Gather", stage="simplify")
 def drop_whole_gather(node: Node, target: Target, b: Builder) -> Tensor | None:
     """x[0, 1, .. n - 1] = x"""
-    indices, size = node.data(1), node.x.shape[node.attrs["axis"]]
-    whole = indices is not None and np.array_equal(indices.ravel(), np.arange(size))
+    axis, indices = picks_of(node)
+    whole = np.array_equal(indices, np.arange(node.x.shape[axis]))
     return b.reshape(node.x, *node.y.shape) if whole else None
 
 

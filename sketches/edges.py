@@ -171,6 +171,37 @@ MISCOMPILED = {
     "dead-channel-padded": of_case("precompute-dead-channels"),
 }
 TRAPS = MISCOMPILED | {
+    "axes-gained-by-gather": on_input(
+        lambda s, x: s.Gather(s.conv(x, 2, 2), [[0, 0, 1], [0, 1, 1]], axis=1), 19, 2, 1, 1
+    ),
+    "odd-volumes-joined": on_input(
+        lambda s, x: s.Reshape(s.Concat(s.noise(4, 2, 3, 14, 15), x, axis=1), [4, 5, 3, 210]),
+        4,
+        3,
+        3,
+        14,
+        15,
+    ),
+    "dequantized-and-reshaped": on_input(
+        lambda s, x: [
+            s.Add(y := requantized(s, x), s.Tanh(y)),
+            s.Reshape(y, [1, 1, 1, 1]),
+            requantized(s, s.input(1)),
+        ],
+        1,
+    ),
+    "hollow-volume-turned": on_input(
+        lambda s, x: s.Transpose(s.ReduceL2(x, [2, 4]), perm=[4, 5, 1, 3, 2, 0]), 1, 8, 3, 1, 1, 5
+    ),
+    "peak-of-many-axes": on_input(
+        lambda s, x: s.MatMul(s.ReduceMax(x, [1, 4], keepdims=0), s.noise(3, 7)), 3, 10, 2, 3, 9
+    ),
+    "mean-of-a-matrix": on_input(
+        lambda s, x: s.Concat(s.input(1, 1), s.ReduceMean(x, [0, 1]), axis=1), 8, 5
+    ),
+    "scaled-copy-added": on_input(
+        lambda s, x: s.Add(s.Mul(y := s.Reshape(x, [6, 1, 640]), -2.0), y), 1, 8, 32, 15
+    ),
     "sloped-rows": on_input(
         lambda s, x: s.PRelu(s.MatMul(x, s.noise(5, 17)), s.noise(3, 1, 1)), 1, 3, 2, 5
     ),

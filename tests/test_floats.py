@@ -239,3 +239,9 @@ def test_tangled_graph_stays_equal_on_every_kind_of_input(seed):
     result, report = run(model, list(FAMILIES)[seed % 7], optimize=seed % 3 == 0)
     assert not wrong_outputs(model, result, seed + 1)
     assert not [each for each in report.warnings if each.startswith("The rule")]
+
+
+def test_mean_variance_normalization_of_tiny_values_has_unit_variance():
+    model = sketch(lambda s: s.MeanVarianceNormalization(s.input(1, 1, 1, 2)))
+    tiny = {"in0": np.float32([[[[1e-10, 3e-10]]]])}
+    np.testing.assert_allclose(evaluate(legalized(model).model, tiny)[0].ravel(), [-1, 1], 1e-5)

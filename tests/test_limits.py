@@ -80,6 +80,7 @@ MODELS = {
     "pool.overhang": edges.TRAPS["pool-overhanging"](),
     "pool.small_map": edges.TRAPS["pool-larger-than-map"](),
     "optimizer.numbers": edges.TRAPS["pad-lost-in-pool"](),
+    "optimizer.float_input": edges.TRAPS["float-input-of-quantized-file"](),
     "optimizer.reshape": edges.TRAPS["scale-between-reshapes"](),
     "tensor.rank": edges.TRAPS["many-axes"](),
     "op.unsupported": sketch(lambda s: s.Atan(s.input(4))),

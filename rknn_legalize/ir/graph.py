@@ -88,6 +88,14 @@ class Tensor(gs.Variable):
         return self.outputs
 
     @property
+    def is_output(self) -> bool:
+        """Of the model, as it is or in another float type: the toolkit drops such a Cast."""
+        casts = (each.y for each in self.readers if each.kind == "Cast")
+        return any(each.kind == "Output" for each in self.readers) or any(
+            y.static and y.dtype.kind == "f" and y.is_output for y in casts
+        )
+
+    @property
     def array(self) -> np.ndarray:
         """The values of what is known to be a constant."""
         assert self.data is not None

@@ -14,6 +14,7 @@ from rknn_legalize.ir.graph import OPSET, Graph, Node, Tensor
 from rknn_legalize.ir.window import WINDOW_OPS, window_of
 
 MICROSOFT = "com.microsoft"  # onnxruntime's own operators
+ANY = "*"  # in place of an operator's name
 # One node in the graph, and the formula that the toolkit recognises in a file.
 FORMULAS = ("Gelu", "Swish", "MishFormula", "RMSNorm", "L2Norm")
 ACTIVATIONS = frozenset(

@@ -11,6 +11,7 @@ from rknn_legalize.ir.facts import mark_uses
 from rknn_legalize.ir.folding import Evaluate, runs_with_its_types
 from rknn_legalize.ir.graph import Graph, Node, Tensor, rewire
 from rknn_legalize.ir.halves import lost_constants
+from rknn_legalize.ir.operators import ANY
 from rknn_legalize.ir.quantized import is_quantized
 from rknn_legalize.legality.cost import replacement_cost
 from rknn_legalize.legality.nodes import violations
@@ -63,7 +64,7 @@ class Driver:
         self.rules: dict[str, list[Rule]] = defaultdict(list)
         for rule in rules.values():
             wanted = target.enforces(rule.id) and (self.plan.extras or not rule.optional)
-            for op in rule.ops if wanted else ():
+            for op in (rule.ops or [ANY]) if wanted else ():
                 self.rules[op].append(rule)
         self.log: list[Rewrite] = []
         self.decisions: list[Decision] = []
@@ -167,7 +168,8 @@ class Driver:
 
     def best(self, node: Node, found: list[Violation], depth: int) -> Draft | None:
         """The cheapest replacement that fits, for the first broken limit that a rule can help."""
-        rules = self.rules.get(node.kind, []) if node.static or node.captured else []
+        known = node.static or node.captured
+        rules = [*self.rules.get(node.kind, ()), *self.rules[ANY]] if known else []
         groups = [[rule for rule in rules if rule.helps_with(each.id)] for each in found]
         broken = any(each.severity == "error" for each in found)
         if self.optimize and not broken:

@@ -129,6 +129,8 @@ _RECORDS = (
           "toolkit's simulator", MEASURED, "legalize before quantizing, with constant weights"),
     Limit("optimizer.gather", "No Gather is left or implied that the toolkit fails on",
           MEASURED, _RUN),
+    Limit("optimizer.float_input", "A partly quantized file reads each float input with a Conv",
+          MEASURED, _RUN),
     Limit("optimizer.repeat", "No Concat beside a Reshape reads one tensor twice", MEASURED, _RUN),
     Limit("optimizer.reshape", "No per-channel scale stands between a Reshape and its undoing",
           MEASURED, _RUN),

@@ -7,7 +7,7 @@ from rknn_legalize.errors import ToolkitError
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _STAMP = re.compile(r"\[[\d:.]+\] ")
-_FAILURE = re.compile(r"(E\s|terminate\s|[\w.]*(?:Error|Exception|Fail)\b)")
+_FAILURE = re.compile(r"(E\s|terminate\s|[\w.]*(?:Error|Exception|Fail|InvalidArgument)\b)")
 # The last two announce a CPU layer, which the table shows too. The misspelling is the toolkit's.
 _BENIGN = ("Traceback", "toolkit2 version", "Unkown op target", "fallback to cpu")
 _ENDS = ("InputOperator", "OutputOperator")

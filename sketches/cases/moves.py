@@ -204,3 +204,9 @@ case(
 case("quantize-as-map", lambda s, x: requantized(s, s.Reshape(x, [1, 4, 4, 12, 20])), **FULL)
 case("drop-second-rounding", lambda s, x: requantized(s, requantized(s, x)), **FULL)
 case("spread-as-maps", column_with_row, shape=(1, 24, 1, 34))
+
+
+case("shield-float-inputs", lambda s, x: [requantized(s, x), s.Tanh(s.input(4, 3))], **FULL)
+
+
+case("drop-empty-choice", lambda s, x: s.Max(s.Tanh(x), s.Tanh(x)))

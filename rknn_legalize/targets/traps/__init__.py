@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rknn_legalize.ir.graph import Node
-from rknn_legalize.ir.operators import RESHAPES
+from rknn_legalize.ir.operators import ANY, RESHAPES
 from rknn_legalize.targets import Target, chips
 from rknn_legalize.targets.profile import trap
 from rknn_legalize.targets.traps import axes, ends, layers, numbers, pads, patterns
@@ -23,7 +23,8 @@ UNALIGNED_RESHAPE = trap("unaligned-reshape")  # of a map with odd channels: it 
 
 def trap_violations(node: Node, target: Target) -> Iterator[Violation]:
     yield from ends.input_violations(node)
-    yield from (each.violation for each in TRAPS.get(node.kind, ()) if each.catches(node, target))
+    traps = (*TRAPS.get(node.kind, ()), *TRAPS[ANY])
+    yield from (each.violation for each in traps if each.catches(node, target))
 
 
 def may_leave_the_npu(node: Node, target: Target) -> bool:

@@ -59,9 +59,8 @@ def _picks_down_columns(node: Node) -> object:
     "tensor.rank",
 )
 def _ends_in_many_axes(dequantize: Node) -> object:
-    is_output = any(reader.kind == "Output" for reader in dequantize.y.readers)
-    source = dequantize.x.behind("QuantizeLinear")
-    return dequantize.y.rank > 4 and is_output and source.made_by("Transpose", "Gather", *RESHAPES)
+    y, source = dequantize.y, dequantize.x.behind("QuantizeLinear")
+    return y.rank > 4 and y.is_output and source.made_by("Transpose", "Gather", *RESHAPES)
 
 
 @avoid(
@@ -224,8 +223,8 @@ def _sums_large_maps(total: Node) -> object:
 @avoid("sum-of-reshaped-vector", "ReduceSum", "the toolkit hangs on it", "tensor.rank")
 def _sums_a_reshaped_vector(total: Node) -> object:
     x = total.x
-    is_column = x.rank < 3 and x.shape[:1] == (x.size,) and total.y.size == 1
-    return is_column and x.dtype == FLOAT and x.behind(*ELEMENTWISE).made_by(*RESHAPES)
+    is_vector = x.rank < 3 and x.size in x.shape and total.y.size == 1
+    return is_vector and x.dtype == FLOAT and x.behind(*ELEMENTWISE).made_by(*RESHAPES)
 
 
 @avoid("sum-over-batch", "ReduceSum", "the compiler fails to turn it", "tensor.rank")
@@ -237,3 +236,41 @@ def _sums_a_batch_of_one_channel(total: Node) -> object:
 def _spreads_a_column_and_a_row(node: Node) -> object:
     both_spread = all(x.data is None and x.size < node.y.size for x in node.inputs)
     return node.y.rank == 2 and node.y.dtype == FLOAT and both_spread
+
+
+@avoid("axes-gained-by-gather", "Gather", "the toolkit fails on so many axes", "tensor.rank")
+def _picks_into_many_axes(gather: Node) -> object:
+    gains = gather.y.rank > min(gather.x.rank, 4)
+    return gains and gather.data(1) is not None and gather.y.dtype == FLOAT
+
+
+@avoid(
+    "odd-volumes-joined",
+    "Concat",
+    "the toolkit fails on five axes, with a constant part or a late axis of length 1",
+    "tensor.rank",
+)
+def _joins_odd_volumes(concat: Node) -> object:
+    y, padded = concat.y, any(part.data is not None for part in concat.inputs)
+    return y.rank == 5 and y.dtype == FLOAT and (padded or 1 in y.shape[2:])
+
+
+@avoid(
+    "hollow-volume-turned",
+    "Transpose",
+    "the toolkit hangs on so many axes, where the last has length 1",
+    "tensor.rank",
+)
+def _turns_into_columns(transpose: Node) -> object:
+    y = transpose.y
+    return y.rank > 4 and y.shape[-1] == 1 and y.dtype == FLOAT
+
+
+@avoid("peak-of-many-axes", "ReduceMax", "the toolkit hangs on so many axes", "tensor.rank")
+def _peaks_over_many_axes(peak: Node) -> object:
+    return peak.x.rank > 4 and peak.x.dtype == FLOAT and len(reduced_axes(peak) or ()) > 1
+
+
+@avoid("mean-of-a-matrix", "ReduceMean", "the toolkit loses an axis of its result", "tensor.rank")
+def _averages_a_whole_matrix(mean: Node) -> object:
+    return mean.y.shape == (1, 1) and reduced_axes(mean) == [0, 1] and mean.x.dtype == FLOAT

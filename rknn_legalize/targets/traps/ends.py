@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
-from rknn_legalize.ir.operators import ACTIVATIONS, RESHAPES
+from rknn_legalize.ir.operators import ANY, MOVES, RESHAPES
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
 from rknn_legalize.targets.violation import Violation
@@ -22,10 +22,6 @@ def _is_input(tensor: Tensor) -> bool:
     return tensor.static and tensor.data is None and not tensor.producer
 
 
-def _is_output(tensor: Tensor) -> bool:
-    return any(reader.kind == "Output" for reader in tensor.readers)
-
-
 def _unreadable(given: Tensor, reader: Node) -> bool:
     if given.dtype == np.int32:
         return reader.kind == "Cast" and reader.y.dtype.kind == "f"
@@ -39,14 +35,27 @@ def _unreadable(given: Tensor, reader: Node) -> bool:
     "optimizer.input",
 )
 def _reads_a_narrow_input(node: Node) -> object:
-    x = cast.x if (cast := node.x.made_by("Cast")) else node.x
+    x = node.x.behind("Cast")
     return _is_input(x) and x.rank == 4 and x.shape[1] <= max(chips.PICTURE_CHANNELS)
 
 
-@avoid("doubled-input", "Add", "the toolkit hangs on an input plus itself", "optimizer.input")
+@avoid("doubled-input", "Add", "the toolkit hangs on x + x, unless x is a map", "optimizer.input")
 def _doubles_an_input(add: Node) -> object:
     x = add.x.behind("Cast", *RESHAPES)
-    return add.x is add.inputs[1] and _is_input(x) and x.rank != 4 and x.dtype.kind == "f"
+    return add.x is add.inputs[1] and {x.rank, add.x.rank} != {4} and x.dtype.kind == "f"
+
+
+@avoid(
+    "dequantized-and-reshaped",
+    " ".join(RESHAPES),
+    "the compiler crashes on it, as an output of a quantized input that a layer reads too",
+    quantized=True,
+)
+def _reshapes_a_shared_input(reshape: Node) -> object:
+    x, given = reshape.x, reshape.x.behind("DequantizeLinear", "QuantizeLinear")
+    return (
+        x is not given and _is_input(given) and x.rank < 4 and x.readers[1:] and reshape.y.is_output
+    )
 
 
 @avoid(
@@ -55,7 +64,7 @@ def _doubles_an_input(add: Node) -> object:
     "the toolkit loses it, as an output that a layer reads too",
 )
 def _is_output_and_read(dequantize: Node) -> object:
-    if not _is_output(dequantize.y) or dequantize.data(0) is not None:
+    if not dequantize.y.is_output or dequantize.data(0) is not None:
         return False
     source = dequantize.x.behind("QuantizeLinear")
     shares_a_move = source.made_by("Transpose", *RESHAPES) and source.readers[1:]
@@ -64,13 +73,13 @@ def _is_output_and_read(dequantize: Node) -> object:
 
 @avoid("sloped-output-added", "Add", "the toolkit hangs on x + PRelu(x), if that is an output")
 def _adds_an_output_to_its_source(add: Node) -> object:
-    prelus = [x.made_by("PRelu") for x in add.inputs if _is_output(x)]
+    prelus = [x.made_by("PRelu") for x in add.inputs if x.is_output]
     return add.y.rank < 4 and any(prelu and prelu.x in add.inputs for prelu in prelus)
 
 
 @avoid("output-read-by-gru", "GRU", "the toolkit loses its input, which is an output too")
 def _reads_an_output(gru: Node) -> object:
-    return _is_output(gru.x)
+    return gru.x.is_output
 
 
 @avoid(
@@ -81,13 +90,14 @@ def _reads_an_output(gru: Node) -> object:
 )
 def _cuts_a_batch_of_signals(cut: Node) -> object:
     x = cut.x
-    is_such = _is_input(x) and x.rank == 3 and x.shape[0] > 1 and x.shape[1] < 4
+    is_such = _is_input(x.behind("Cast")) and x.rank == 3 and x.shape[0] > 1 and x.shape[1] < 4
     return is_such and x.dtype == FLOAT and cut.y.shape[2] < x.shape[2]
 
 
 @avoid("column-padded-first", "Pad", "the toolkit hangs on it, as a first layer", "optimizer.input")
 def _pads_an_input_of_columns(pad: Node) -> object:
-    return _is_input(pad.x) and pad.x.shape[2:] == pad.y.shape[2:] == (1,) and pad.x.dtype == FLOAT
+    is_column = pad.x.shape[2:] == pad.y.shape[2:] == (1,) and pad.x.dtype == FLOAT
+    return is_column and _is_input(pad.x.behind("Cast"))
 
 
 @avoid(
@@ -104,11 +114,22 @@ def _turns_a_quantized_input(transpose: Node) -> object:
 
 @avoid(
     "float-input-of-quantized-file",
-    " ".join([*sorted(ACTIVATIONS), "Abs BatchNormalization LSTM GRU"]),
-    "in a quantized file it can only read an input that is a map, and its own",
-    "optimizer.input",
+    ANY,
+    "in a quantized file, the toolkit fails on a float input that is shared or is not a map",
+    "optimizer.float_input",
     quantized=True,
 )
-def _reads_a_flat_input(node: Node) -> object:
-    x = node.x.behind("Transpose", *RESHAPES)
-    return _is_input(x) and (x.rank != 4 or x is not node.x or len(set(x.readers)) > 1)
+def _reads_a_float_input(node: Node) -> object:
+    return any(is_exposed(x, node) for x in node.inputs)
+
+
+def is_exposed(x: Tensor, reader: Node) -> bool:
+    """Whether a quantized file needs a Conv between this input and its reader."""
+    if not _is_input(x) or x.dtype != FLOAT or not reader.static:
+        return False
+    layers = reader.y.readers if reader.kind in RESHAPES else [reader]
+    if all(each.kind == "Conv" and each.y.rank == 4 for each in layers):
+        return False
+    if all(each.kind == "QuantizeLinear" for each in x.readers):
+        return x.rank > 4
+    return x.rank != 4 or reader.kind in MOVES or len(set(x.readers)) > 1

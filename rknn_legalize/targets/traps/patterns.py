@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
-from rknn_legalize.ir.operators import RESHAPES, permutation_of
+from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, permutation_of
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
 
@@ -19,8 +19,7 @@ def _follows_a_where(softmax: Node) -> object:
 def _is_added_to_a_sum_of_layers(conv: Node) -> object:
     added = any(reader.kind == "Add" and conv.x in reader.inputs for reader in conv.y.readers)
     x = conv.x.behind("Transpose", *RESHAPES)
-    is_output = any(reader.kind == "Output" for reader in x.readers)
-    return added and x is not conv.x and x.made_by("Add") and is_output
+    return added and x is not conv.x and x.made_by("Add") and x.is_output
 
 
 @avoid(
@@ -97,7 +96,8 @@ def _reads_a_reshaped_vector(conv: Node) -> object:
         return False
     if not (reshape := x.made_by(*RESHAPES)):
         return x.rank == 3 and not x.producer
-    before = reshape.x.shape
+    earlier = reshape.x.rank < 3 and reshape.x.behind(*ELEMENTWISE).made_by(*RESHAPES)
+    before = (earlier or reshape).x.shape
     return len(before) > 2 and before[-1] == 1 and before != (*x.shape[:2], 1, 1)
 
 
@@ -132,7 +132,7 @@ def _is_linear(y: Tensor) -> bool:
 @avoid("scaled-rows", "Mul", "the toolkit fails to merge the constant into the MatMul before it")
 def _scales_the_rows_of_a_product(mul: Node) -> object:
     x, scale = mul.inputs if mul.x.data is None else mul.inputs[::-1]
-    if scale.data is None or not _is_linear(product := x.behind(*RESHAPES)):
+    if scale.data is None or not _is_linear(product := x.behind("Transpose", *RESHAPES)):
         return False
     by_row = scale.rank > 1 and scale.shape[-2] > 1
     return by_row if product is x else scale.size > 1
@@ -238,3 +238,12 @@ def _undoes_a_reshape_around_a_scale(reshape: Node) -> object:
         return False
     inner, scales = conv.x.shape, conv.inputs[1].size == conv.attrs["group"]
     return scales and len(shape) == 4 and shape[::3] == inner[::3] and shape[1] > inner[1]
+
+
+@avoid("scaled-copy-added", "Add", "the toolkit fails on x + c x, unless x is a layer's map")
+def _adds_a_multiple_of_itself(add: Node) -> object:
+    for x, other in (add.inputs, add.inputs[::-1]):
+        if (mul := other.made_by("Mul")) and x in mul.inputs and x.dtype == FLOAT:
+            by_constant = any(each.data is not None for each in mul.inputs)
+            return by_constant and (x.rank != 4 or x.behind("Mul").made_by(*RESHAPES))
+    return False
