@@ -26,7 +26,7 @@ def shield_result(node: Node, target: Target, b: Builder) -> Tensor:
 @rule(
     *sorted(ACTIVATIONS),
     *"Add Mul PRelu Concat Slice Conv ConvTranspose DepthToSpace Pad MaxPool".split(),
-    *"Softmax GRU".split(),
+    *"Softmax GRU Sqrt Pow".split(),
     repairs="optimizer.pattern optimizer.input optimizer.numbers",
 )
 def isolate_layer(node: Node, target: Target, b: Builder) -> list[Tensor]:

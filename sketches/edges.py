@@ -171,6 +171,8 @@ MISCOMPILED = {
     "dead-channel-padded": of_case("precompute-dead-channels"),
 }
 TRAPS = MISCOMPILED | {
+    "deviation-over-batch": after(parts.standardized, 2, 16, 6, 5),
+    "mean-of-far-axes": on_input(op("ReduceMean", [1, 3]), 5, 3, 17, 2, 4),
     "axes-gained-by-gather": on_input(
         lambda s, x: s.Gather(s.conv(x, 2, 2), [[0, 0, 1], [0, 1, 1]], axis=1), 19, 2, 1, 1
     ),
@@ -196,7 +198,7 @@ TRAPS = MISCOMPILED | {
     "peak-of-many-axes": on_input(
         lambda s, x: s.MatMul(s.ReduceMax(x, [1, 4], keepdims=0), s.noise(3, 7)), 3, 10, 2, 3, 9
     ),
-    "mean-of-a-matrix": on_input(
+    "mean-of-all": on_input(
         lambda s, x: s.Concat(s.input(1, 1), s.ReduceMean(x, [0, 1]), axis=1), 8, 5
     ),
     "scaled-copy-added": on_input(
@@ -240,7 +242,7 @@ TRAPS = MISCOMPILED | {
     ),
     "peak-in-quantized-file": on_input(also_quantized(op("GlobalMaxPool")), 1, 16, 17, 8),
     "six-axes-joined": on_input(joined_on_six_axes, 3, 20, 9, 9),
-    "quantized-volume-as-output": on_input(
+    "quantized-volume": on_input(
         lambda s, x: requantized(s, s.Transpose(x, perm=[2, 5, 1, 0, 3, 4])), 3, 1, 5, 6, 5, 1
     ),
     "picks-down-columns": on_input(op("Gather", [1, 4], axis=1), 1, 7, 1),

@@ -117,3 +117,9 @@ def column_with_row(s, x):
     nodes = s.Reshape(x, [34, 24])
     column, row = (s.Gemm(nodes, s.noise(1, 24), s.noise(1), transB=1) for _ in "ab")
     return s.Reshape(s.Add(column, s.Reshape(row, [1, 34])), [1, 34, 1, 34])
+
+
+def standardized(s, x):
+    """Each channel, over the batch too, with no epsilon."""
+    centred = s.Sub(x, s.ReduceMean(x, [0, 2, 3]))
+    return s.Div(centred, s.Pow(s.ReduceMean(s.Mul(centred, centred), [0, 2, 3]), 0.5))

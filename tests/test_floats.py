@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rknn_legalize.targets import FAMILIES
-from sketches.harness import assert_close, assert_sound, ops, run
+from sketches.harness import assert_close, assert_sound, legalized, ops, run
 from sketches.judge import wrong_outputs
 from sketches.parts import branch
 from sketches.sketch import evaluate, sketch

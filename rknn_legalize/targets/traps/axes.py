@@ -11,6 +11,7 @@ from rknn_legalize.ir.operators import (
     permutation_of,
     reduced_axes,
 )
+from rknn_legalize.ir.window import WINDOW_OPS
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
 
@@ -53,14 +54,15 @@ def _picks_down_columns(node: Node) -> object:
 
 
 @avoid(
-    "quantized-volume-as-output",
+    "quantized-volume",
     "DequantizeLinear",
-    "the toolkit loops on it, as an output with more than four axes",
+    "the toolkit loops on it with more than four axes",
     "tensor.rank",
 )
-def _ends_in_many_axes(dequantize: Node) -> object:
+def _quantizes_many_axes(dequantize: Node) -> object:
     y, source = dequantize.y, dequantize.x.behind("QuantizeLinear")
-    return y.rank > 4 and y.is_output and source.made_by("Transpose", "Gather", *RESHAPES)
+    convolved = any(reader.kind in WINDOW_OPS for reader in y.readers)
+    return y.rank > 4 and not convolved and source.made_by("Transpose", "Gather", *RESHAPES)
 
 
 @avoid(
@@ -271,6 +273,19 @@ def _peaks_over_many_axes(peak: Node) -> object:
     return peak.x.rank > 4 and peak.x.dtype == FLOAT and len(reduced_axes(peak) or ()) > 1
 
 
-@avoid("mean-of-a-matrix", "ReduceMean", "the toolkit loses an axis of its result", "tensor.rank")
-def _averages_a_whole_matrix(mean: Node) -> object:
-    return mean.y.shape == (1, 1) and reduced_axes(mean) == [0, 1] and mean.x.dtype == FLOAT
+@avoid("mean-of-all", "ReduceMean", "the toolkit loses the axes of its result", "tensor.rank")
+def _averages_everything(mean: Node) -> object:
+    y = mean.y
+    return (
+        y.rank > 1
+        and reduced_axes(mean) == list(range(y.rank))
+        and y.size == 1
+        and y.dtype == FLOAT
+    )
+
+
+@avoid("mean-of-far-axes", "ReduceMean", "the toolkit turns so many axes on the CPU", "tensor.rank")
+def _averages_far_axes(mean: Node) -> object:
+    axes = reduced_axes(mean) or [0]
+    has_gaps = axes[-1] - axes[0] >= len(axes)
+    return mean.x.dtype == FLOAT and (mean.x.rank > 5 or (mean.x.rank == 5 and has_gaps))

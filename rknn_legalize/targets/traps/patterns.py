@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
-from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, permutation_of
+from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, permutation_of, reduced_axes
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
 
@@ -247,3 +247,12 @@ def _adds_a_multiple_of_itself(add: Node) -> object:
             by_constant = any(each.data is not None for each in mul.inputs)
             return by_constant and (x.rank != 4 or x.behind("Mul").made_by(*RESHAPES))
     return False
+
+
+@avoid(
+    "deviation-over-batch", "Sqrt Pow", "the toolkit fails to make a norm of it, with no epsilon"
+)
+def _is_a_deviation_over_the_batch(root: Node) -> object:
+    mean = root.x.made_by("ReduceMean")
+    divides = any(reader.kind == "Div" for reader in root.y.readers)
+    return mean and divides and 0 in (reduced_axes(mean) or ()) and mean.x.made_by("Mul", "Pow")
