@@ -75,7 +75,8 @@ def _around(b: Builder, x: Tensor, axis: int) -> Tensor:
 
 
 def _taken(b: Builder, x: Tensor, axis: int, indices: range | np.ndarray) -> Tensor:
-    view, at = (b.reshape(x, 1, 1, 1, -1), 3) if x.rank == 1 else (_around(b, x, axis), 2)
+    is_last = axis == x.rank - 1  # the toolkit would turn a column, and fail to turn the cut
+    view, at = (b.reshape(x, 1, -1, 1, x.shape[axis]), 3) if is_last else (_around(b, x, axis), 2)
     undone = x.rank == 1 or x.rank > 4  # the toolkit would drop the Reshapes, and then fail
     y = take(b, barrier(b, view) if undone else view, at, indices)
     return b.reshape(y, *x.shape[:axis], -1, *x.shape[axis + 1 :])

@@ -89,3 +89,17 @@ def test_repeated_outputs_get_layers_of_their_own(toolkit, tmp_path):
 )
 def test_form_of_a_standard_operator_was_measured(draw):
     assert "op.unknown" not in {each.id for each in diagnose(sketch(draw)).findings}
+
+
+def test_vendor_compiler_builds_windows_that_are_gathered_from_a_padded_row(toolkit, tmp_path):
+    """As torch.nn.Unfold is exported."""
+
+    def unfolded(s):
+        bins = s.Concat(*(s.Unsqueeze(s.input(1, 1, 257), [1]) for _ in range(3)), axis=1)
+        bands = s.MatMul(s.Slice(bins, [65], [257], [3]), s.noise(192, 64))
+        joined = s.Concat(s.Slice(bins, [0], [65], [3]), bands, axis=3)
+        rows = s.Reshape(s.Pad(joined, [0, 0, 0, 1] * 2), [1, 3, 1, 1, 131])
+        windows = s.Gather(rows, np.arange(3)[:, None] + np.arange(129), axis=4)
+        return s.conv(s.Reshape(windows, [1, 9, 1, 129]), 9, 16)
+
+    assert_builds(toolkit, legalized(sketch(unfolded), toolkit=toolkit.version), tmp_path)

@@ -249,12 +249,13 @@ def _picks_into_many_axes(gather: Node) -> object:
 @avoid(
     "odd-volumes-joined",
     "Concat",
-    "the toolkit fails on five axes, with a constant part or a late axis of length 1",
+    "the toolkit fails on five axes, with a constant part or of rows or columns",
     "tensor.rank",
 )
 def _joins_odd_volumes(concat: Node) -> object:
     y, padded = concat.y, any(part.data is not None for part in concat.inputs)
-    return y.rank == 5 and y.dtype == FLOAT and (padded or 1 in y.shape[2:])
+    is_thin = y.shape[4:] == (1,) or y.shape[2:4] == (1, 1)
+    return y.rank == 5 and y.dtype == FLOAT and (padded or is_thin)
 
 
 @avoid(
