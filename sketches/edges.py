@@ -171,6 +171,7 @@ MISCOMPILED = {
     "dead-channel-padded": of_case("precompute-dead-channels"),
 }
 TRAPS = MISCOMPILED | {
+    "uncalibrated-scalar": on_input(also_quantized(lambda s, x: s.Mul(x, s.input())), 1, 8, 4, 4),
     "deviation-over-batch": after(parts.standardized, 2, 16, 6, 5),
     "mean-of-far-axes": on_input(op("ReduceMean", [1, 3]), 5, 3, 17, 2, 4),
     "axes-gained-by-gather": on_input(

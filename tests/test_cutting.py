@@ -5,7 +5,7 @@ import pytest
 
 from rknn_legalize import UsageError
 from sketches.cases import CASES
-from sketches.harness import assert_close, ops, run, through
+from sketches.harness import assert_builds, assert_close, ops, run, through
 from sketches.sketch import evaluate, feeds_for, sketch
 
 
@@ -91,3 +91,35 @@ def test_scores_survive_int8_only_when_split(toolkit_python):
     assert joined.cosine > 0.999
     assert min(joined.channel_errors[4:]) > 0.5
     assert max(scores.channel_errors) < 0.05
+
+
+def scaled(s):
+    return s.conv(s.Mul(s.features(1, 8, 4, 4), s.input()), 8, 8)
+
+
+@pytest.mark.parametrize("platform", ["rv1103b", "rv1106", "rk3588"])
+def test_scalar_input_fits_once_it_is_given_an_axis(platform, toolkit, tmp_path):
+    model, options = sketch(scaled), {"toolkit": toolkit.version}
+    assert [each.id for each in run(model, platform, **options).report.errors] == [
+        "model.scalar_input"
+    ]
+    result, feeds = run(model, platform, input_shapes={"in1": [1]}, **options), feeds_for(model)
+    assert result.report.fits
+    assert_close(
+        evaluate(result.model, feeds | {"in1": feeds["in1"][None]}), evaluate(model, feeds)
+    )
+    assert_builds(toolkit, result, tmp_path)
+
+
+def test_scalar_input_needs_no_axis_where_the_newer_toolkit_does_not_calibrate():
+    assert run(sketch(scaled), "rk3588", precision="fp16").report.fits
+    assert not run(sketch(scaled), "rk3588", precision="fp16", toolkit="2.3.2").report.fits
+
+
+def test_head_hands_no_scalar_to_the_chip():
+    def draw(s):
+        return s.conv(s.Mul(x := s.input(1, 8, 4, 4), s.Sin(s.ReduceMean(x, keepdims=0))), 8, 8)
+
+    result = run(sketch(draw), host_head=True)
+    assert result.report.fits
+    assert ops(result.model) == ["Conv"]

@@ -39,6 +39,7 @@ MODELS = {
     "model.spelling": sketch(lambda s: s.LayerNormalization(s.input(1, 4), np.ones(4))),
     "model.input_type": sketch(lambda s: s.Cast(s.input(1, 4, dtype="uint8"), to=1)),
     "model.unused_input": sketch(lambda s: [s.input(4), s.Relu(s.input(4))][1]),
+    "model.scalar_input": sketch(lambda s: s.Mul(s.input(4), s.input())),
     "model.repeated_output": sketch(lambda s: [y := s.Relu(s.input(4)), s.Identity(y)]),
     "model.quantized": sketch(lambda s: s.DynamicQuantizeLinear(s.input(4), count=3)),
     "model.memory": conv((3, 3)),

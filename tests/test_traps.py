@@ -9,7 +9,7 @@ from sketches.harness import assert_builds, diagnose, legalized, ops, run, simul
 from sketches.sketch import sketch
 
 # These only steer the choice between forms that fit, or have no exact cure.
-NOT_REPAIRED = {"high-map", "unaligned-reshape", "infinite-constant"}
+NOT_REPAIRED = {"high-map", "unaligned-reshape", "infinite-constant", "uncalibrated-scalar"}
 
 
 def victims(toolkit):

@@ -35,6 +35,7 @@ _BEYOND_REPAIR = (
     "model.static",
     "model.unused_input",
     "model.input_type",
+    "model.scalar_input",
     "model.output_rank",
 )
 

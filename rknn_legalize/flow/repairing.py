@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.rewriting import Attempt, rewrite
 from rknn_legalize.ir.graph import Node
+from rknn_legalize.passes import RULES
 from rknn_legalize.records import Repair
 from rknn_legalize.rewrite.decisions import Decision, Plan, Remedy
 from rknn_legalize.toolkit.compiler import Compiler
@@ -202,4 +203,5 @@ class _Changes:
 
 
 def _described(remedy: Remedy) -> str:
-    return f'{remedy.rule} on "{remedy.node}"'
+    way = "".join(f" ({each})" for each in RULES[remedy.rule].ways[remedy.way])
+    return f'{remedy.rule}{way} on "{remedy.node}"'

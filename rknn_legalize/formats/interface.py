@@ -1,5 +1,6 @@
 """Applies the options that change a model's inputs and outputs."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from onnx import helper
 from rknn_legalize.errors import ModelError, UsageError, unknown
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.importer import import_graph
-from rknn_legalize.formats.protos import assign, given_names, needed_nodes, reads
+from rknn_legalize.formats.protos import Names, assign, given_names, graphs, needed_nodes, reads
 from rknn_legalize.ir.builder import MAX_ELEMENTS
 from rknn_legalize.ir.folding import Evaluate
 from rknn_legalize.ir.graph import Tensor
@@ -69,6 +70,8 @@ def fix_shapes(source: Source, shapes: Mapping[str, Sequence[int]], notes: list[
         if not kind.HasField("shape"):
             kind.shape.SetInParent()
             kind.shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in shape)
+        if not kind.shape.dim and math.prod(shape) == 1 and shape:
+            _give_axes(source, value, len(shape))
         pairs = list(zip(kind.shape.dim, shape, strict=False))
         clash = any(size < 1 or 0 < dim.dim_value != size for dim, size in pairs)
         if clash or len(shape) != len(kind.shape.dim):
@@ -95,6 +98,23 @@ def fix_shapes(source: Source, shapes: Mapping[str, Sequence[int]], notes: list[
         if Tensor.of_type(value.type).size > MAX_ELEMENTS:
             raise ModelError(f'the input "{value.name}" has more than {MAX_ELEMENTS} elements')
     return symbolic
+
+
+def _give_axes(source: Source, scalar: onnx.ValueInfoProto, rank: int) -> None:
+    """The input gets axes of length 1, and its readers a Reshape that takes them off again."""
+    graph = source.model.graph
+    if any(value.name == scalar.name for value in graph.output):
+        raise UsageError(f'the input "{scalar.name}" is an output too, and must keep its shape')
+    nodes = [node for scope in graphs(graph) for node in scope.node]
+    names = Names([*given_names(graph), *source.weights, *(y for n in nodes for y in n.output)])
+    bare, no_axes = (names.fresh(f"{scalar.name}/{part}") for part in ("scalar", "shape"))
+    for node in nodes:
+        node.input[:] = [bare if name == scalar.name else name for name in node.input]
+    source.weights[no_axes] = np.zeros(0, np.int64)
+    graph.node.insert(0, helper.make_node("Reshape", [scalar.name, no_axes], [bare], bare))
+    scalar.type.tensor_type.shape.dim.extend(
+        onnx.TensorShapeProto.Dimension(dim_value=1) for _ in range(rank)
+    )
 
 
 def fix_values(source: Source, values: Mapping[str, Any]) -> None:

@@ -40,7 +40,10 @@ def _awkward(tensor: Tensor) -> bool:
 
 
 def _grown(nodes: Iterable[Node], chosen: set[Node], forward: bool) -> set[Node]:
-    """`chosen`, with all that follows or precedes it, and whatever shares an awkward tensor."""
+    """`chosen`, with all that follows or precedes it, and whatever shares an awkward tensor.
+
+    A scalar can be an output of the chip's part, but not an input.
+    """
     alive, pending, result = set(nodes), list(chosen), set()
     while pending:
         if (node := pending.pop()) in alive and node not in result:
@@ -48,7 +51,8 @@ def _grown(nodes: Iterable[Node], chosen: set[Node], forward: bool) -> set[Node]
             pending += [
                 t.producer for t in node.inputs if t.producer and (not forward or _awkward(t))
             ]
-            pending += [r for t in node.outputs if forward or _awkward(t) for r in t.readers]
+            kept = (t for t in node.outputs if forward or _awkward(t) or not t.rank)
+            pending += [reader for tensor in kept for reader in tensor.readers]
     return result
 
 

@@ -4,14 +4,22 @@ from collections.abc import Iterator
 
 from rknn_legalize.ir.graph import Graph, Tensor
 from rknn_legalize.targets import Target, chips
+from rknn_legalize.targets.profile import trap
 from rknn_legalize.targets.violation import Violation, at_most
+
+UNCALIBRATED_SCALAR = trap("uncalibrated-scalar")  # calibration fails on it in every release
 
 
 def interface_violations(graph: Graph, target: Target) -> Iterator[tuple[Violation, str, str]]:
     """Each with "input" or "output", and that tensor's name."""
+    takes_scalars = not target.calibrates and not target.falls_for(UNCALIBRATED_SCALAR)
     for tensor in graph.inputs:
         spoils_the_dataset = target.calibrates and not tensor.readers
         found = [Violation("model.unused_input", "nothing reads it")] if spoils_the_dataset else []
+        if tensor.static and not tensor.rank and tensor.readers and not takes_scalars:
+            found.append(
+                Violation("model.scalar_input", "the toolkit fails on an input with no axis")
+            )
         if tensor.rank == 4 and tensor.shape[1] in chips.PICTURE_CHANNELS:  # it adds a first layer
             found += at_most(target, "model.input_width", "width", tensor.shape[3])
             found += at_most(target, "model.input_height", "height", tensor.shape[2])

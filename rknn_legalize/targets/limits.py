@@ -37,6 +37,8 @@ _RECORDS = (
           _RUN),
     Limit("model.input_type", "An input is not 8 or 16 bit integers, nor cast from int32", MEASURED,
           "export with a float input (the runtime takes uint8 images anyway), or use --host-head"),
+    Limit("model.scalar_input", "Every input has an axis, unless 2.5.0 builds without calibrating",
+          MEASURED, "give it one with --input-shape NAME=1, or a value with --fix-input"),
     Limit("model.input_width", "Width of a 4-D input of 1, 3 or 4 channels, whatever reads it",
           MEASURED, "export for a narrower input, or with height and width swapped"),
     Limit("model.input_height", "Height of a 4-D input of 1, 3 or 4 channels", MEASURED, _SHRINK),

@@ -56,7 +56,10 @@ class Regions:
         share = len(nodes) / len(self.nodes)
         patience = HANG_SECONDS + self.compiler.toolkit.timeout * share * min(len(nodes) / 500, 1)
         return self.compiler.build(
-            part, [drawn(inputs)], f"{len(nodes)} nodes, {what},", timeout=patience
+            part,
+            [drawn(inputs)],
+            f"{len(nodes)} of {len(self.nodes)} nodes, {what},",
+            timeout=patience,
         )
 
     def of_origins(self, origins: Collection[str]) -> list[Node]:
