@@ -25,6 +25,7 @@ from sketches import edges, engines
 from sketches.draws import transpose_model
 from sketches.harness import diagnose, run, simulates_rightly
 from sketches.sketch import feeds_for
+from sketches.traps import MISCOMPILED, TRAPS
 
 PROFILES = Path(targets.__file__).with_name("profiles")
 PRECISION = 0.005  # to which a bound is bisected
@@ -33,7 +34,7 @@ SMALLEST = 64  # a probe that fails even at this size has no size that builds
 
 def builds(toolkit: Toolkit, model: onnx.ModelProto, family: str, name: str = "") -> bool:
     target = Target.of(family, toolkit=toolkit.version)
-    if name in edges.MISCOMPILED:
+    if name in MISCOMPILED:
         return simulates_rightly(toolkit, model, target)
     onnx.save(model, path := toolkit.scratch / "probe.onnx")
     build = toolkit.build(path, family, [feeds_for(model)], calibrates(model, target))
@@ -80,7 +81,7 @@ def bounds(toolkit: Toolkit, args: argparse.Namespace) -> dict:
 def traps(toolkit: Toolkit, args: argparse.Namespace) -> dict:
     table = measured("traps", toolkit.version)
     for name in (name for name in table if name.startswith(args.only)):
-        model, seen = edges.TRAPS[name](), []
+        model, seen = TRAPS[name](), []
         for family in FAMILIES:
             others = diagnose(
                 model, family, toolkit=toolkit.version, ignore=["optimizer.pattern"]

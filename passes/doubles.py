@@ -37,8 +37,8 @@ def compute_in_float32(node: Node, target: Target, b: Builder) -> list[Tensor] |
 
 @rule("Cast", stage="simplify")
 def drop_round_trip(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """float32(float64(x)) = x, and likewise through any wider float"""
+    """float32(float64(x)) = x"""
     wide = node.x.made_by("Cast")
-    if not wide or wide.x.dtype != node.y.dtype or wide.x.dtype.kind != "f":
-        return None
-    return wide.x if wide.y.dtype.kind == "f" and np.can_cast(wide.x.dtype, wide.y.dtype) else None
+    if wide and wide.y.dtype == np.float64 and wide.x.dtype == node.y.dtype == FLOAT:
+        return wide.x
+    return None

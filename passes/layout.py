@@ -57,6 +57,17 @@ def drop_whole_copy(node: Node, target: Target, b: Builder) -> Tensor | None:
     return node.x if node.op != "Pad" or node.inputs[1].scalar == 0 else None
 
 
+@rule("Transpose", repairs="optimizer.pattern")
+def transpose_in_four_axes(node: Node, target: Target, b: Builder) -> Tensor:
+    """Transpose(x) = Reshape(Transpose(x with the axes that stay together as one))"""
+    sizes, order = merged(node.x.shape, permutation_of(node))
+    require(len(sizes) <= 4 < node.x.rank, "its axes cannot be merged into four")
+    added = 4 - len(sizes)
+    perm = [*range(added), *(added + axis for axis in order)]
+    y = b.Transpose(b.reshape(node.x, *[1] * added, *sizes), perm=perm)
+    return b.reshape(y, *node.y.shape)
+
+
 def _swapped(b: Builder, x: Tensor, batch: int, rows: int) -> Tensor:
     """Matrices transposed in the one form that every family builds at any size."""
     x = barrier(b, b.reshape(x, batch, rows, 1, -1), firm=True)

@@ -1,5 +1,8 @@
 """Tokens regrouped into windows or patches, on chips whose compiler overflows on that."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder
@@ -51,11 +54,14 @@ def _regroups(move: Node) -> bool:
     return move.op == "Transpose" and (move.x.rank > 5 or move.x.shape[0] > MAX_BATCH)
 
 
-@rule(*MOVES, stage="simplify")
-def gather_tokens(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """A run of moves that keeps each token's channels together is one Gather of tokens."""
-    if not target.falls_for(traps.REGROUPED_TOKENS) or any(r.kind in MOVES for r in node.y.readers):
-        return None
+class _Gathering(NamedTuple):
+    source: Tensor
+    order: np.ndarray  # for each token of the result, its place in the source
+    before: int  # the axis of the channels, in the source
+    after: int  # and in the result
+
+
+def _gathering(node: Node, target: Target) -> _Gathering | None:
     if not (chain := _chain(node)) or not any(map(_regroups, chain[1])):
         return None
     source, y = chain[0], node.y
@@ -65,19 +71,35 @@ def gather_tokens(node: Node, target: Target, b: Builder) -> Tensor | None:
         if (before == 1 and source.rank != 4) or (after == 1 and y.rank != 4):
             continue
         channels = source.shape[before]
-        if y.shape[after] != channels or source.size // channels > target.bound(
-            "tensor.pool_width"
-        ):
+        too_many = source.size // channels > target.bound("tensor.pool_width")
+        if y.shape[after] != channels or too_many:
             continue
-        rows = np.moveaxis(np.arange(source.size).reshape(source.shape), before, -1)
-        rows, wanted = (
-            rows.reshape(-1, channels),
-            np.moveaxis(indices, after, -1).reshape(-1, channels),
-        )
-        order = np.searchsorted(rows[:, 0], wanted[:, 0]).clip(max=len(rows) - 1)
-        if (rows[order] == wanted).all():
-            return _from_row(b, b.Gather(_as_row(b, source, before), order, axis=3), y, after)
+        places = np.arange(source.size).reshape(source.shape)
+        tokens = np.moveaxis(places, before, -1).reshape(-1, channels)
+        wanted = np.moveaxis(indices, after, -1).reshape(-1, channels)
+        order = np.searchsorted(tokens[:, 0], wanted[:, 0]).clip(max=len(tokens) - 1)
+        if (tokens[order] == wanted).all():
+            return _Gathering(source, order, before, after)
     return None
+
+
+def _later_moves(node: Node) -> Iterator[Node]:
+    moves = [node]
+    for _ in range(MAX_MOVES):
+        readers = (reader for move in moves for reader in move.y.readers)
+        moves = [reader for reader in dict.fromkeys(readers) if reader.kind in MOVES]
+        yield from moves
+
+
+@rule(*MOVES, stage="simplify")
+def gather_tokens(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """The longest run of moves that keeps each token's channels together is one Gather."""
+    if not target.falls_for(traps.REGROUPED_TOKENS) or not (found := _gathering(node, target)):
+        return None
+    if any(_gathering(move, target) for move in _later_moves(node)):
+        return None
+    row = b.Gather(_as_row(b, found.source, found.before), found.order, axis=3)
+    return _from_row(b, row, node.y, found.after)
 
 
 def _as_row(b: Builder, x: Tensor, axis: int) -> Tensor:

@@ -78,6 +78,13 @@ def windows(s, x, rows=3, height=4, columns=5, width=4, channels=16):
     return s.MatMul(s.Reshape(grid, [rows * columns, -1, channels]), s.noise(channels, 8))
 
 
+def window_maps(s, x):
+    """Of a 16 x 12 x 20 map. Each window is a map again, of which some channels are used."""
+    tokens = s.Reshape(s.Transpose(x, perm=[0, 2, 3, 1]), [1, 3, 4, 5, 4, 16])
+    grid = s.Reshape(s.Transpose(tokens, perm=[0, 1, 3, 2, 4, 5]), [15, 4, 4, 16])
+    return s.conv(s.Slice(s.Transpose(grid, perm=[0, 3, 1, 2]), [0], [8], [1]), 8, 8)
+
+
 def linear(s, x, width, filters):
     return s.Add(s.MatMul(x, s.noise(width, filters)), s.noise(filters))
 

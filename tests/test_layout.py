@@ -12,7 +12,7 @@ from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.rewrite.rules import RuleSet, rule
 from rknn_legalize.targets import PLATFORMS, TOOLKITS, measured
 from rknn_legalize.targets.profile import form, trap
-from sketches import edges
+from sketches import edges, traps
 from sketches.cases import CASES
 from sketches.harness import assert_sound, attempt, fired
 from sketches.sketch import sketch
@@ -90,7 +90,7 @@ def test_repeated_name_form_or_trap_fails():
 @pytest.mark.parametrize("toolkit", TOOLKITS)
 def test_profile_is_whole_and_each_fact_has_its_probe(toolkit):
     assert measured("bounds", toolkit).keys() == edges.BOUNDS.keys()
-    assert measured("traps", toolkit).keys() == edges.TRAPS.keys()
+    assert measured("traps", toolkit).keys() == traps.TRAPS.keys()
     assert measured("placement", toolkit)["forms"].keys() == measured("placement")["forms"].keys()
 
 

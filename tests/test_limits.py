@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from rknn_legalize.targets import FAMILIES, LIMITS, UNBOUNDED, Target
-from sketches import edges
+from sketches import edges, traps
 from sketches.cases import CASES
 from sketches.harness import diagnose
 from sketches.parts import conditional
@@ -71,19 +71,19 @@ MODELS = {
     "quantizer.constant": sketch(lambda s: s.Max(s.input(1, 2), [0, -np.inf])),
     "optimizer.pattern": CASES["isolate-layer"].model(),
     "optimizer.gather": CASES["keep-pieces-apart"].model(),
-    "optimizer.pad": edges.TRAPS["unaligned-channel-pad"](),
-    "optimizer.repeat": edges.TRAPS["repeated-part"](),
-    "optimizer.where": edges.TRAPS["irregular-where"](),
-    "optimizer.batch": edges.TRAPS["batch-transposed"](),
-    "optimizer.column": edges.TRAPS["sum-down-columns"](),
-    "optimizer.volume": edges.TRAPS["grouped-volume"](),
-    "optimizer.input": edges.TRAPS["few-channels-first"](),
-    "pool.overhang": edges.TRAPS["pool-overhanging"](),
-    "pool.small_map": edges.TRAPS["pool-larger-than-map"](),
-    "optimizer.numbers": edges.TRAPS["pad-lost-in-pool"](),
-    "optimizer.float_input": edges.TRAPS["float-input-of-quantized-file"](),
-    "optimizer.reshape": edges.TRAPS["scale-between-reshapes"](),
-    "tensor.rank": edges.TRAPS["many-axes"](),
+    "optimizer.pad": traps.TRAPS["unaligned-channel-pad"](),
+    "optimizer.repeat": traps.TRAPS["repeated-part"](),
+    "optimizer.where": traps.TRAPS["irregular-where"](),
+    "optimizer.batch": traps.TRAPS["batch-transposed"](),
+    "optimizer.column": traps.TRAPS["sum-down-columns"](),
+    "optimizer.volume": traps.TRAPS["grouped-volume"](),
+    "optimizer.input": traps.TRAPS["few-channels-first"](),
+    "pool.overhang": traps.TRAPS["pool-overhanging"](),
+    "pool.small_map": traps.TRAPS["pool-larger-than-map"](),
+    "optimizer.numbers": traps.TRAPS["pad-lost-in-pool"](),
+    "optimizer.float_input": traps.TRAPS["float-input-of-quantized-file"](),
+    "optimizer.reshape": traps.TRAPS["scale-between-reshapes"](),
+    "tensor.rank": traps.TRAPS["many-axes"](),
     "op.unsupported": sketch(lambda s: s.Atan(s.input(4))),
     "op.cpu": sketch(lambda s: s.Exp(s.input(4))),
     "op.foreign": untyped(lambda s: s.Inverse(s.input(4, 4), domain="com.microsoft")),

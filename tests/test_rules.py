@@ -111,7 +111,7 @@ def test_branch_that_could_leak_nan_is_not_blended():
 
 
 def test_loop_of_variable_length_stays_and_is_reported():
-    result = run(Case(None, lambda s, x: loop(s, x, s.input(dtype="int64"))).model())
+    result = run(Case(None, lambda s, x: loop(s, x, s.input(1, dtype="int64"))).model())
     assert [each.id for each in result.report.errors] == ["model.control_flow"]
 
 

@@ -15,7 +15,7 @@ from rknn_legalize.passes import RULES
 from rknn_legalize.targets import TOOLKITS
 from rknn_legalize.toolkit.log import read_log
 from rknn_legalize.toolkit.runner import Toolkit
-from sketches import edges
+from sketches import traps
 from sketches.cases import CASES
 from sketches.harness import assert_close, diagnose, ops, run
 from sketches.sketch import evaluate, feeds_for, sketch
@@ -91,7 +91,7 @@ def test_overflow_is_repaired_and_a_second_run_builds_nothing(confirm):
 
 def test_refusal_is_repaired_by_search_alone(confirm):
     report = run(
-        edges.TRAPS["shifted-sum-as-output"](), ignore=["optimizer.pattern"], **confirm
+        traps.TRAPS["shifted-sum-as-output"](), ignore=["optimizer.pattern"], **confirm
     ).report
     assert report.fits and "refused" in report.repairs[0].failure
 
@@ -112,7 +112,7 @@ def test_cure_that_computes_something_else_is_passed_over(confirm, monkeypatch):
         raise VerificationError("the outputs differ")
 
     monkeypatch.setattr(confirming, "verified", spoiled_once)
-    model = edges.TRAPS["shifted-sum-as-output"]()
+    model = traps.TRAPS["shifted-sum-as-output"]()
     report = run(model, ignore=["optimizer.pattern"], **confirm).report
     assert report.fits and report.repairs[-1].cure
     assert sum("but the outputs differ" in each for each in report.repairs[-1].tried) == 1
@@ -141,7 +141,7 @@ def test_cpu_layer_that_the_chip_lacks_is_named(confirm):
 
 
 def test_build_that_hangs_is_stopped(toolkit_python, tmp_path):
-    model = edges.TRAPS["high-map"]()
+    model = traps.TRAPS["high-map"]()
     onnx.save(model, path := tmp_path / "model.onnx")
     with Toolkit(toolkit_python, timeout=1) as toolkit:
         assert toolkit.build(path, "rk3576", [feeds_for(model)]).outcome == "timeout"

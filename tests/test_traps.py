@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rknn_legalize.targets import TOOLKITS, Target, measured
-from sketches import edges
+from sketches import edges, traps
 from sketches.harness import assert_builds, diagnose, legalized, ops, run, simulates_rightly
 from sketches.sketch import sketch
 
@@ -24,18 +24,18 @@ def victims(toolkit):
 
 @pytest.mark.parametrize(("name", "family"), victims(TOOLKITS[0]).items())
 def test_probe_is_rewritten_into_an_equal_model(name, family):
-    assert legalized(edges.TRAPS[name](), family).report.rewrites
+    assert legalized(traps.TRAPS[name](), family).report.rewrites
 
 
 @pytest.mark.parametrize("name", victims(TOOLKITS[0]))
 def test_vendor_compiler_builds_the_repaired_probe(name, toolkit, tmp_path):
     family = victims(toolkit.version).get(name, "rk3588")
-    assert_builds(toolkit, run(edges.TRAPS[name](), family, toolkit=toolkit.version), tmp_path)
+    assert_builds(toolkit, run(traps.TRAPS[name](), family, toolkit=toolkit.version), tmp_path)
 
 
-@pytest.mark.parametrize("name", edges.MISCOMPILED)
+@pytest.mark.parametrize("name", traps.MISCOMPILED)
 def test_simulator_is_wrong_on_the_probe_and_right_once_it_is_repaired(name, toolkit):
-    probe, target = edges.MISCOMPILED[name](), Target.of("rk3588", toolkit=toolkit.version)
+    probe, target = traps.MISCOMPILED[name](), Target.of("rk3588", toolkit=toolkit.version)
     assert not simulates_rightly(toolkit, probe, target)
     assert simulates_rightly(toolkit, run(probe, "rk3588", toolkit=toolkit.version).model, target)
 
@@ -46,7 +46,7 @@ def test_pool_larger_than_its_map_is_rewritten_unless_each_window_covers_it(seed
     size, kernel, stride = map(int, random.integers([2, 7, 1], [7, 14, 4]))
     pads = random.integers(kernel // 2, kernel, 4).tolist()
     draw = edges.pool(kernel, kernel, pads=pads, strides=[stride, 1])
-    legalized(edges.after(draw, 1, 8, size, size + 2)(), "rk3588")
+    legalized(traps.after(draw, 1, 8, size, size + 2)(), "rk3588")
 
 
 def test_zero_pad_stays_before_a_pool_of_values_that_are_not_negative():

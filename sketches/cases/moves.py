@@ -14,6 +14,7 @@ from sketches.parts import (
     requantized,
     twin,
     two_channels,
+    window_maps,
     windows,
 )
 
@@ -107,6 +108,8 @@ def sliced_rows(s, x):
 
 case("shield-result", sliced_rows)
 case("gather-tokens", windows, platform="rv1106")
+case("gather-tokens then channels cut", window_maps, platform="rv1106")
+case("transpose-in-four-axes", window_maps)
 
 
 def assign(s, x, where):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
-from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, permutation_of, reduced_axes
+from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, merged, permutation_of, reduced_axes
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
 
@@ -256,3 +256,16 @@ def _is_a_deviation_over_the_batch(root: Node) -> object:
     mean = root.x.made_by("ReduceMean")
     divides = any(reader.kind == "Div" for reader in root.y.readers)
     return mean and divides and 0 in (reduced_axes(mean) or ()) and mean.x.made_by("Mul", "Pow")
+
+
+@avoid("windows-between-maps", "Transpose", "the toolkit merges it with its neighbours, on the CPU")
+def _stands_between_transposes(transpose: Node) -> object:
+    """As where a map is cut into windows that are maps again."""
+    sizes, _ = merged(transpose.x.shape, permutation_of(transpose))
+    if not len(sizes) <= 4 < transpose.x.rank or transpose.x.dtype != FLOAT:
+        return False
+    passed, y = (*RESHAPES, *ELEMENTWISE), transpose.y
+    while len(y.readers) == 1 and y.readers[0].kind in passed:
+        y = y.readers[0].y
+    followed = any(reader.kind == "Transpose" for reader in y.readers)
+    return followed and transpose.x.behind(*passed).made_by("Transpose")
