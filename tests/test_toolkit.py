@@ -12,12 +12,15 @@ from rknn_legalize.errors import VerificationError
 from rknn_legalize.flow import confirming
 from rknn_legalize.flow.verifying import verified
 from rknn_legalize.passes import RULES
-from rknn_legalize.targets import TOOLKITS
+from rknn_legalize.rewrite.decisions import Plan
+from rknn_legalize.targets import TOOLKITS, Target
+from rknn_legalize.toolkit.findings import symptoms
 from rknn_legalize.toolkit.log import read_log
-from rknn_legalize.toolkit.runner import Toolkit
+from rknn_legalize.toolkit.regions import Regions
+from rknn_legalize.toolkit.runner import Build, Toolkit
 from sketches import traps
 from sketches.cases import CASES
-from sketches.harness import assert_close, diagnose, ops, run
+from sketches.harness import assert_close, attempt, diagnose, ops, run
 from sketches.sketch import evaluate, feeds_for, sketch
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "model.onnx"
@@ -53,6 +56,23 @@ def test_log_is_read():
 def test_row_that_is_not_understood_is_an_error(row):
     with pytest.raises(ToolkitError, match="not understood"):
         read_log(log_of([*ROWS[:row], ROWS[row].replace("CPU", "DSP"), *ROWS[row + 1 :]]))
+
+
+def test_builds_fail_alike_if_their_errors_differ_only_in_names_and_numbers():
+    def of(error):
+        return symptoms(Build("error", read_log(f"E RKNN: {error}")), Target.of("rk3588"))
+
+    overflow = of("REGTASK: value 0x2cff exceeds 8191, name: conv1")
+    assert overflow == of("REGTASK: value 0x2007 exceeds 255, name: pool")
+    assert not overflow & of("illegal shape, name: conv1")
+
+
+def test_region_holds_a_node_that_reads_nothing():
+    model = sketch(lambda s: s.Add(s.features(1, 8, 4, 4), s.RandomNormal(shape=[4], seed=1.0)))
+    made = attempt(model, "rk3588", Plan())
+    regions = Regions(made.graph, made.result.main, compiler=None)
+    part, inputs = regions.cut([node for node in regions.nodes if node.op != "Conv"])
+    assert (ops(part.model), len(inputs)) == (["RandomNormal", "Add"], 1)
 
 
 @pytest.fixture
