@@ -7,11 +7,10 @@ from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.operators import ACTIVATIONS, RESHAPES
 from rknn_legalize.ir.quantized import is_quantized
 from rknn_legalize.ir.window import CONVOLUTIONS, window_of
-from rknn_legalize.passes.blocks.patterns import linear_step
+from rknn_legalize.passes.blocks.patterns import LINEAR, along_last_axis, linear_step
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
-LINEAR = ("BatchNormalization", "Add", "Sub", "Mul", "Div", "Neg")
 _MOVES = (*RESHAPES, "Slice", "Transpose", "DepthToSpace", "SpaceToDepth", "MaxPool", "Concat")
 MAX_OFFSET = 256  # a pixel's range; w x and w d cancel, which costs this many times the rounding
 _NOT_MONOTONE = ("HardSwish", "Swish", "MishFormula", "Gelu")
@@ -134,23 +133,15 @@ def scale_before_relu(node: Node, target: Target, b: Builder) -> Tensor | None:
     return None
 
 
-def _along_last_axis(values: np.ndarray, x: Tensor) -> bool:
-    return values.size == 1 or values.shape[-1:] == x.shape[-1:] == (values.size,)
-
-
 @rule("Mul", "Div", "Add", stage="streamline")
 def fold_into_linear(node: Node, target: Target, b: Builder) -> Tensor | None:
     """a (x W + c) + d = x (a W) + (a c + d)"""
     if not (step := linear_step(node)) or not all(
-        _along_last_axis(each, node.y) for each in step[1:]
+        along_last_axis(each, node.y) for each in step[1:]
     ):
         return None
     x, scale, shift = step[0], step[1].ravel(), step[2].ravel()
-    if (
-        (add := x.only_from("Add"))
-        and (inner := linear_step(add))
-        and _along_last_axis(inner[2], x)
-    ):
+    if (add := x.only_from("Add")) and (inner := linear_step(add)) and along_last_axis(inner[2], x):
         x, shift = inner[0], inner[2].ravel() * scale + shift
     elif node.op == "Add":
         return None

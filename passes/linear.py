@@ -8,7 +8,7 @@ import numpy as np
 from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.passes.blocks.maps import apply_matrix
-from rknn_legalize.passes.blocks.patterns import with_constant
+from rknn_legalize.passes.blocks.patterns import LINEAR, along_last_axis, linear_step, with_constant
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
@@ -33,14 +33,27 @@ def _linear(y: Tensor) -> Linear | None:
     return None if attrs.get("transA") else Linear(layer.x, weight, bias)
 
 
+def _with_earlier_steps(layer: Linear) -> Linear:
+    """(a x + d) W + c = x (a W) + (d W + c), for steps that nothing else reads"""
+    maker = layer.x.only_from(*LINEAR)
+    if not maker or not (step := linear_step(maker)):
+        return layer
+    x, scale, shift = step
+    if not along_last_axis(scale, x) or not along_last_axis(shift, x):
+        return layer
+    bias = layer.bias + np.broadcast_to(shift.ravel(), x.shape[-1]) @ layer.weight
+    return _with_earlier_steps(Linear(x, scale.reshape(-1, 1) * layer.weight, bias))
+
+
 @rule("Add", stage="collapse")
 def merge_linear_layers(node: Node, target: Target, b: Builder) -> Tensor | None:
     """x A + x B = x (A + B), which the toolkit fails to do by itself"""
-    if node.y.dtype.kind != "f" or not (one := _linear(node.x)):
+    if node.y.dtype.kind != "f" or not node.x.shape == node.inputs[1].shape == node.y.shape:
         return None
-    if not (other := _linear(node.inputs[1])) or not _alike(one.x, other.x):
+    if not (one := _linear(node.x)) or not (other := _linear(node.inputs[1])):
         return None
-    if not node.x.shape == node.inputs[1].shape == node.y.shape:
+    one, other = _with_earlier_steps(one), _with_earlier_steps(other)
+    if not _alike(one.x, other.x):
         return None
     bias = Tensor.constant(np.asarray(one.bias + other.bias, node.y.dtype))
     return b.Add(b.MatMul(one.x, one.weight + other.weight), bias)
@@ -52,6 +65,18 @@ def _alike(one: Tensor, other: Tensor) -> bool:
     return one is other or bool(
         first and second and first.x is second.x and one.shape == other.shape
     )
+
+
+@rule("Reshape", repairs="optimizer.pattern")
+def reshape_before_linear(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """Reshape(x W + c) = Reshape(x) W + c, where the last axis stays"""
+    add, shape = node.x.made_by("Add"), node.y.shape
+    if not add or not (pair := with_constant(add)) or shape[-1:] != node.x.shape[-1:]:
+        return None
+    layer, bias = pair[0].made_by("MatMul"), pair[1].array
+    if not layer or layer.inputs[1].rank != 2 or not along_last_axis(bias, node.x):
+        return None
+    return b.Add(b.MatMul(b.reshape(layer.x, *shape[:-1], -1), layer.inputs[1]), bias.ravel())
 
 
 class Term(NamedTuple):

@@ -231,6 +231,7 @@ TRAPS = MISCOMPILED | {
     "pad-after-transpose": of_case("isolate-layer pad"),
     "pool-after-large-pad": of_case("isolate-layer pool"),
     "windows-between-maps": of_case("transpose-in-four-axes"),
+    "biased-map-flattened": of_case("reshape-before-linear"),
     "padded-rows": of_case("isolate-pads"),
     "regrouped-tokens": lambda: cases.Case(
         None, lambda s, x: parts.windows(s, x, 8, 7, 8, 7, 48), (1, 48, 56, 56)

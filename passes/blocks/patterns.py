@@ -8,6 +8,8 @@ import numpy as np
 from rknn_legalize.ir.builder import require
 from rknn_legalize.ir.graph import Node, Tensor
 
+LINEAR = ("BatchNormalization", "Add", "Sub", "Mul", "Div", "Neg")  # what `linear_step` reads
+
 
 def near(value: float, wanted: float) -> bool:
     """Equal, but for the rounding of a constant to float32."""
@@ -42,6 +44,10 @@ def linear_step(node: Node) -> tuple[Tensor, np.ndarray, np.ndarray] | None:
     if node.op in ("Mul", "Div"):
         return x, c if node.op == "Mul" else 1 / c, zero
     return (x, -one, c) if node.op == "Sub" and reverse else (x, one, c if node.op == "Add" else -c)
+
+
+def along_last_axis(values: np.ndarray, x: Tensor) -> bool:
+    return values.size == 1 or values.shape[-1:] == x.shape[-1:] == (values.size,)
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,19 @@ def first_state_alone(s, x):
     return s.LSTM(s.Transpose(x, perm=[2, 0, 1]), *weights, "", s.input(1, 1, 8), hidden_size=8)
 
 
+def two_heads(s, x):
+    """As in a distilled classifier: each head has a norm of its own."""
+    pooled = s.Flatten(s.GlobalAveragePool(x))
+    norms = (s.BatchNormalization(pooled, *s.noise(3, 16), 1 + s.noise(16) ** 2) for _ in "ab")
+    return s.Add(*(s.Gemm(norm, s.noise(8, 16), s.noise(8), transB=1) for norm in norms))
+
+
+case("merge-linear-layers normed", two_heads)
+case(
+    "reshape-before-linear",
+    lambda s, x: s.conv(s.Reshape(linear(s, x, 20, 8), [1, 192, 1, 8]), 192, 8),
+    platform="rk3588",
+)
 case("merge-linear-layers", lambda s, x: s.Add(linear(s, x, 20, 8), linear(s, x, 20, 8)))
 case(
     "einsum-as-matmul", lambda s, x: s.Einsum(x, twin(s, x), equation="b h i d, b h j d -> b h i j")

@@ -138,6 +138,17 @@ def _scales_the_rows_of_a_product(mul: Node) -> object:
     return by_row if product is x else scale.size > 1
 
 
+@avoid("biased-map-flattened", "Reshape", "the toolkit fails to move the bias before it")
+def _flattens_a_biased_map(reshape: Node) -> object:
+    x, y, add = reshape.x, reshape.y, reshape.x.made_by("Add")
+    if not add or x.rank != 4 or min(x.shape[1:3]) == 1 or y.shape[2:] != (1, x.shape[3]):
+        return False
+    is_biased = any(map(_is_linear, add.inputs)) and any(
+        each.data is not None and each.size == each.shape_at_rank(4)[3] for each in add.inputs
+    )
+    return is_biased and any(reader.kind != "Transpose" for reader in y.readers)
+
+
 @avoid("sloped-rows", "PRelu", "the toolkit fails to merge its slopes into the MatMul before it")
 def _slopes_the_rows_of_a_product(prelu: Node) -> object:
     product, slopes = prelu.x.behind(*RESHAPES), prelu.inputs[1]
