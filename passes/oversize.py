@@ -12,6 +12,7 @@ from rknn_legalize.ir.operators import ELEMENTWISE, pads_of, slices_of
 from rknn_legalize.ir.window import WINDOW_OPS, Axis, window_attributes, window_of
 from rknn_legalize.legality.sizes import LAYERS
 from rknn_legalize.passes.blocks.maps import barrier
+from rknn_legalize.passes.blocks.patterns import with_constant
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, chips, traps
 
@@ -158,17 +159,31 @@ def split_matmul(node: Node, target: Target, b: Builder) -> Tensor:
     matrix = b.transpose(matrix, 1, 0) if attrs.get("transB") else matrix
     depth, columns = matrix.shape[-2:]
     steps = even_parts(depth, depth if matrix.data is not None else target.bound("matmul.depth"))
+    alpha, bias = attrs.get("alpha", 1.0), node.input(2)
+    bias = bias and b.Expand(b.Mul(bias, attrs["beta"]), np.array([columns]))
     parts = []
     for span in even_parts(columns, target.bound("matmul.columns")):
         block = b.slice(matrix, -1, *span)
         terms = [b.MatMul(b.slice(x, -1, *step), b.slice(block, -2, *step)) for step in steps]
-        parts.append(b.reduce("Add", terms))
+        part = b.reduce("Add", terms)
+        part = part if alpha == 1 else b.Mul(part, alpha)
+        parts.append(b.Add(part, b.slice(bias, -1, *span)) if bias else part)
     if parts[1:]:  # or the toolkit joins them as channels, and transposes them all at once
         parts = [
             b.reshape(barrier(b, b.reshape(p, 1, -1, 1, p.shape[-1])), *p.shape) for p in parts
         ]
-    y = b.Mul(b.concat(parts, -1), attrs.get("alpha", 1.0))
-    return b.Add(y, b.Mul(node.inputs[2], attrs["beta"])) if node.input(2) else y
+    return b.concat(parts, -1)
+
+
+@rule("Add", stage="simplify")
+def bias_wide_layer(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """x W + c = Gemm(x, W, c), where W must be split, so that c is split with it"""
+    if not (pair := with_constant(node)) or not (layer := pair[0].only_from("MatMul")):
+        return None
+    if layer.x.rank != 2 or layer.inputs[1].rank != 2:
+        return None
+    is_wide = node.y.shape[1] > target.bound("matmul.columns")
+    return b.Gemm(*layer.inputs, pair[1]) if is_wide else None
 
 
 @rule("Conv", repairs="matmul.columns tensor.channels")

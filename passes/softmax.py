@@ -10,7 +10,10 @@ from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, forms
 
 
-@rule("Softmax", repairs="op softmax.positions softmax.width optimizer.batch optimizer.column")
+@rule(
+    "Softmax",
+    repairs="op softmax.positions softmax.plane softmax.width optimizer.batch optimizer.column",
+)
 def softmax_over_channels(node: Node, target: Target, b: Builder) -> Tensor:
     """Softmax(x, axis) = Softmax over channels of x transposed, in tiles of positions"""
     require(target.placement(forms.SOFTMAX_OVER_CHANNELS) == "npu", "the NPU has no Softmax")

@@ -93,6 +93,7 @@ BOUNDS = {
     "softmax.positions": lambda n: between(lambda s, x: s.Softmax(x, axis=1), 1, 8, n // 64, 64),
     "softmax.classes": lambda n: between(lambda s, x: s.Softmax(x, axis=1), 1, n, 1, 4),
     "softmax.vector": lambda n: sketch(lambda s: s.Softmax(s.Tanh(s.input(1, n)), axis=1)),
+    "softmax.plane": lambda n: between(lambda s, x: s.Softmax(x, axis=3), 1, 16, n // 100, 100),
     "softmax.width": lambda n: between(lambda s, x: s.Softmax(x, axis=1), 1, 2, 1, n),
     "reshape.on_npu": regrouped,
     "matmul.self_products": lambda n: between(self_products, 1, 256, 1, n),

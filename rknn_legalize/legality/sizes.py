@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from rknn_legalize.ir.graph import Node
+from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import round_up
-from rknn_legalize.ir.operators import ELEMENTWISE, permutation_of, reduced_axes
+from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, permutation_of, reduced_axes
 from rknn_legalize.ir.window import CONVOLUTIONS
 from rknn_legalize.targets import Target, chips, forms
 from rknn_legalize.targets.transposes import transpose_fits
@@ -14,6 +14,7 @@ from rknn_legalize.targets.violation import Violation, at_most
 COPIES = ("Slice", "Split", "Concat", "Pad")
 POOLS = ("MaxPool", "AveragePool")
 LAYERS = (*sorted(ELEMENTWISE), *CONVOLUTIONS, *COPIES, *POOLS)
+MAX_SCORE_STEPS = 4  # before attention's Softmax: a scale, a cap, a bias and a mask
 
 
 def size_violations(node: Node, target: Target) -> Iterator[Violation]:
@@ -84,6 +85,24 @@ def _softmax_violations(node: Node, target: Target) -> Iterator[Violation]:
     if x.rank == 4 and axis == 1:
         yield from at_most(target, "softmax.width", "width", x.shape[3])
     yield from at_most(target, "softmax.positions", "its count", x.size // max(classes * batch, 1))
+    yield from at_most(target, "softmax.plane", "height x width", _turned_plane(x, axis))
+
+
+def _turned_plane(x: Tensor, axis: int) -> int:
+    """The toolkit turns a map for a Softmax along its rows or columns, even through Reshapes."""
+    source = x.behind(*RESHAPES)
+    if axis == x.rank - 1 and source.shape[3:] == x.shape[-1:] and source.shape[2] > 1:
+        x, axis = source, 3
+    is_turned = x.rank == 4 and axis > 1 and min(x.shape[2:]) > 1
+    return math.prod(x.shape[2:]) if is_turned and not (axis == 3 and _are_scores(x)) else 0
+
+
+def _are_scores(x: Tensor, steps: int = MAX_SCORE_STEPS) -> bool:
+    """Those of attention, which the toolkit computes in the layout that Softmax needs."""
+    if product := x.made_by("MatMul"):
+        return all(each.data is None for each in product.inputs)
+    step = x.made_by(*ELEMENTWISE) if steps else None
+    return bool(step and any(_are_scores(each, steps - 1) for each in step.inputs))
 
 
 def _product_violations(node: Node, target: Target) -> Iterator[Violation]:

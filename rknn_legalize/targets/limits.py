@@ -122,6 +122,8 @@ _RECORDS = (
           "remove it: its result is always 1"),
     Limit("softmax.classes", "Length of a Softmax", MEASURED, "use --host-tail"),
     Limit("softmax.vector", "Length of a Softmax of one vector", MEASURED, "use --host-tail"),
+    Limit("softmax.plane", "Height x width of a map with a Softmax along either", MEASURED,
+          _SHRINK),
     Limit("softmax.width", "Width of a Softmax over channels", MEASURED, _SHRINK),
     Limit("quantizer.constant", "Constants are finite", MEASURED,
           "export with a large finite value in place of infinity"),

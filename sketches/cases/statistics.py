@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sketches.cases.case import FULL, case
+from sketches.cases.case import FULL, RV1106, case
 from sketches.parts import GAIN, SLOPES, op, positive
 
 case("drop-empty-reduction", op("ReduceMean", noop_with_empty_axes=1), ends_with=["Conv"])
@@ -25,6 +25,7 @@ case("reduce-by-definition LogSumExp", op("ReduceLogSumExp", [1]), platform="rk3
 case("reduce-by-halves", lambda s, x: s.ReduceProd(positive(s, x), [2]))
 case("reduce-as-pool", op("ReduceMax", [2, 3]))
 case("softmax-over-channels", op("Softmax", axis=3))
+case("softmax-over-channels plane", op("Softmax", axis=3), shape=(1, 4, 130, 130), **RV1106)
 case("softmax-over-channels tiled", op("Softmax", axis=1), shape=(1, 8, 100, 90))
 case(
     "softmax-by-definition",

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sketches.cases.case import FULL, OPTIMIZE, case, without
-from sketches.parts import SIGNAL, SQUARE, conv, deconv, op, stage
+from sketches.parts import SIGNAL, SQUARE, conv, deconv, linear, op, stage
 
 case("write-out-pads", deconv((3, 3), strides=[2, 2], auto_pad="SAME_UPPER"))
 case("drop-dead-taps", conv((3, 3), dilations=[36, 36], pads=[36] * 4), ends_with=["Conv"])
@@ -107,6 +107,15 @@ case(
 )
 case("refold-elementwise", lambda s, x: [x, s.Tanh(s.input(1500, 2, 3, 1))])
 case("split-matmul", lambda s, x: [x, s.MatMul(s.input(1, 4, 2), s.noise(2, 9000))])
+case(
+    "split-matmul of a prime count",
+    lambda s, x: [x, s.Gemm(s.input(1, 4), s.noise(10007, 4), s.noise(10007), transB=1)],
+)
+case(
+    "split-matmul scaled",
+    lambda s, x: [x, s.Gemm(s.input(1, 4), s.noise(4, 9000), s.noise(1), alpha=0.5, beta=2.0)],
+)
+case("bias-wide-layer", lambda s, x: [x, linear(s, s.input(1, 4), 4, 10007)])
 case(
     "pool-volume-by-planes",
     op("MaxPool", kernel_shape=[2, 3, 3], strides=[2, 2, 2], pads=[0, 1, 1] * 2),
