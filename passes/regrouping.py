@@ -14,6 +14,7 @@ from rknn_legalize.targets import Target, traps
 MOVES = (*RESHAPES, "Transpose", "Slice", "Concat")
 MAX_MOVES = 24
 MAX_BATCH = 64  # of a 4-D Transpose that is left to the compiler
+BATCH_TO_ROWS = [2, 1, 0, 3]
 
 
 def _chain(node: Node) -> tuple[Tensor, list[Node]] | None:
@@ -51,7 +52,9 @@ def _traced(source: Tensor, moves: list[Node]) -> np.ndarray | None:
 
 
 def _regroups(move: Node) -> bool:
-    return move.op == "Transpose" and (move.x.rank > 5 or move.x.shape[0] > MAX_BATCH)
+    if move.op != "Transpose" or permutation_of(move) == BATCH_TO_ROWS:
+        return False  # the second is in the rule's own result
+    return move.x.rank > 5 or move.x.shape[0] > MAX_BATCH
 
 
 class _Gathering(NamedTuple):
@@ -106,12 +109,12 @@ def _as_row(b: Builder, x: Tensor, axis: int) -> Tensor:
     """[1, C, 1, tokens]"""
     if axis == -1:
         return b.transpose(b.reshape(x, 1, -1, 1, x.shape[-1]), 0, 3, 2, 1)
-    x = b.transpose(b.reshape(x, *x.shape[:2], 1, -1), 2, 1, 0, 3)
+    x = b.transpose(b.reshape(x, *x.shape[:2], 1, -1), *BATCH_TO_ROWS)
     return b.reshape(x, 1, x.shape[1], 1, -1)
 
 
 def _from_row(b: Builder, row: Tensor, like: Tensor, axis: int) -> Tensor:
     if axis == -1:
         return b.reshape(b.transpose(row, 0, 3, 2, 1), *like.shape)
-    y = b.transpose(b.reshape(row, 1, like.shape[1], like.shape[0], -1), 2, 1, 0, 3)
+    y = b.transpose(b.reshape(row, 1, like.shape[1], like.shape[0], -1), *BATCH_TO_ROWS)
     return b.reshape(y, *like.shape)

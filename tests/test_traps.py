@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rknn_legalize.targets import TOOLKITS, Target, measured
-from sketches import edges, traps
+from sketches import edges, parts, traps
 from sketches.harness import assert_builds, diagnose, legalized, ops, run, simulates_rightly
 from sketches.sketch import sketch
 
@@ -103,3 +103,12 @@ def test_vendor_compiler_builds_windows_that_are_gathered_from_a_padded_row(tool
         return s.conv(s.Reshape(windows, [1, 9, 1, 129]), 9, 16)
 
     assert_builds(toolkit, legalized(sketch(unfolded), toolkit=toolkit.version), tmp_path)
+
+
+def test_tokens_of_a_large_batch_are_gathered_once():
+    def patches(s):
+        tokens = s.Transpose(s.Reshape(s.features(70, 8, 2, 2), [70, 8, 4]), perm=[0, 2, 1])
+        return parts.linear(s, tokens, 8, 8)
+
+    rewrites = legalized(sketch(patches), "rv1106").report.rewrites
+    assert [each.rule for each in rewrites].count("gather-tokens") == 1
