@@ -143,6 +143,15 @@ def reshape_by_detour(node: Node, target: Target, b: Builder, way: str) -> Tenso
     return b.reshape(barrier(b, b.reshape(node.x, 1, 1, -1, width), firm=True), *node.y.shape)
 
 
+@rule("Reshape", repairs="optimizer.pattern")
+def reshape_through_batch(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """Reshape(x, [N, C, H, W]) = Reshape(1 Reshape(x, [N C, 1, H, W]))"""
+    if node.y.rank != 4 or node.y.shape[1] == 1:
+        return None
+    planes = barrier(b, b.reshape(node.x, -1, 1, *node.y.shape[2:]), firm=True)
+    return b.reshape(planes, *node.y.shape)
+
+
 @rule("Conv", repairs="optimizer.batch")
 def lay_columns_flat(node: Node, target: Target, b: Builder) -> Tensor:
     """conv(x, w) on maps of width 1 = conv(x', w') on maps of height 1"""

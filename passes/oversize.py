@@ -11,14 +11,13 @@ from rknn_legalize.ir.integers import even_parts, largest_divisor
 from rknn_legalize.ir.operators import ELEMENTWISE, pads_of, slices_of
 from rknn_legalize.ir.window import WINDOW_OPS, Axis, window_attributes, window_of
 from rknn_legalize.legality.sizes import LAYERS
-from rknn_legalize.passes.blocks.maps import barrier
+from rknn_legalize.passes.blocks.maps import MODERATE_WIDTH, barrier
 from rknn_legalize.passes.blocks.patterns import with_constant
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, chips, traps
 
 WIDTH = "tensor.width tensor.copy_width tensor.pool_width pool.width"
 MAX_ROWS = 64  # that are turned one by one; each takes a layer
-MODERATE_WIDTH = 1024  # within every family's widths and Transposes
 
 
 def _upright(b: Builder, x: Tensor, rank: int) -> Tensor:

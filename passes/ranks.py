@@ -8,7 +8,7 @@ import numpy as np
 from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.operators import ALONG_ONE_AXIS, ELEMENTWISE, slices_of
-from rknn_legalize.passes.blocks.maps import as_map, barrier, take
+from rknn_legalize.passes.blocks.maps import MODERATE_WIDTH, as_map, barrier, take
 from rknn_legalize.passes.blocks.patterns import linear_step, picks_of
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
@@ -74,7 +74,18 @@ def _around(b: Builder, x: Tensor, axis: int) -> Tensor:
     return b.reshape(x, 1, math.prod(x.shape[:axis]), x.shape[axis], -1)
 
 
+def _planes_taken(b: Builder, x: Tensor, axis: int, indices: range | np.ndarray) -> Tensor:
+    """The last two axes stay a plane, and each index stands for a run of channels."""
+    run = math.prod(x.shape[axis + 1 : -2])
+    view = b.reshape(x, math.prod(x.shape[:axis]), -1, *x.shape[-2:])
+    channels = np.asarray(indices)[:, None] * run + np.arange(run)
+    y = take(b, barrier(b, view), 1, channels.ravel())
+    return b.reshape(y, *x.shape[:axis], -1, *x.shape[axis + 1 :])
+
+
 def _taken(b: Builder, x: Tensor, axis: int, indices: range | np.ndarray) -> Tensor:
+    if axis < x.rank - 2 and math.prod(x.shape[axis + 1 :]) > MODERATE_WIDTH:
+        return _planes_taken(b, x, axis, indices)
     is_last = axis == x.rank - 1  # the toolkit would turn a column, and fail to turn the cut
     view, at = (b.reshape(x, 1, -1, 1, x.shape[axis]), 3) if is_last else (_around(b, x, axis), 2)
     undone = x.rank == 1 or x.rank > 4  # the toolkit would drop the Reshapes, and then fail

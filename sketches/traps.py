@@ -150,7 +150,7 @@ TRAPS = MISCOMPILED | {
     ),
     "picks-down-columns": on_input(op("Gather", [1, 4], axis=1), 1, 7, 1),
     "negative-axis": on_input(op("LpNormalization", axis=-2), 8, 6),
-    "sum-of-large-maps": on_input(op("ReduceSum", [1], keepdims=0), 1, 2, 64, 16, 16),
+    "sum-of-large-maps": on_input(op("ReduceSum", [1], keepdims=0), 1, 2, 128, 56, 56),
     "sum-of-reshaped-vector": on_input(lambda s, x: s.ReduceSum(s.Reshape(x, [32])), 1, 1, 32, 1),
     "sum-over-batch": on_input(lambda s, x: s.ReduceSum(s.conv(x, 5, 1, [3]), [0]), 8, 5, 7),
     "five-axes-transposed": after(parts.patches, 1, 3, 32, 32),
@@ -232,6 +232,7 @@ TRAPS = MISCOMPILED | {
     "pool-after-large-pad": of_case("isolate-layer pool"),
     "windows-between-maps": of_case("transpose-in-four-axes"),
     "biased-map-flattened": of_case("reshape-before-linear"),
+    "large-planes-formed": of_case("reshape-through-batch"),
     "padded-rows": of_case("isolate-pads"),
     "regrouped-tokens": lambda: cases.Case(
         None, lambda s, x: parts.windows(s, x, 8, 7, 8, 7, 48), (1, 48, 56, 56)

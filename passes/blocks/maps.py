@@ -11,6 +11,7 @@ from rknn_legalize.ir.graph import FLOAT, Tensor
 
 MAX_WEIGHTS = 1 << 25  # elements of a constant that a rule invents
 MAX_PIECES = 64  # layers side by side in one replacement; the compiler slows steeply past this
+MODERATE_WIDTH = 1024  # within every family's widths and Transposes
 SHUFFLES = ("transposes", "slices")  # the two ways to move values between space and channels
 
 

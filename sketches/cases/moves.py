@@ -109,6 +109,12 @@ def sliced_rows(s, x):
 case("shield-result", sliced_rows)
 case("gather-tokens", windows, platform="rv1106")
 case("gather-tokens then channels cut", window_maps, platform="rv1106")
+case(
+    "reshape-through-batch",
+    lambda s, x: s.conv(s.Reshape(x, [1, 2, 512, 512]), 2, 2, (1, 3), 2),
+    shape=(1, 128, 64, 64),
+    **FULL,
+)
 case("transpose-in-four-axes", window_maps)
 
 

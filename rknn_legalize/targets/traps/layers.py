@@ -1,11 +1,15 @@
 """Convolutions, pools and recurrent layers within the manual's limits."""
 
+import math
+
 import numpy as np
 
-from rknn_legalize.ir.graph import Node
+from rknn_legalize.ir.graph import FLOAT, Node
 from rknn_legalize.ir.window import window_of
+from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
 
+LARGEST_FORMED_PLANE = 16 << 13  # a register of 13 bits counts its blocks of 16
 SMALL_LSTM_BATCH = 3  # builds as it is, over more than two steps; a larger one is padded to fours
 WIDEST_QUANTIZED_PEAK = 16  # a side of 17 overflows
 
@@ -94,3 +98,13 @@ def _pools_a_large_map(pool: Node) -> object:
 @avoid("two-way-gru-of-a-batch", "GRU", "it runs both ways on a batch", "optimizer.batch")
 def _runs_both_ways_on_a_batch(gru: Node) -> object:
     return gru.attrs["direction"] == "bidirectional" and gru.x.shape[1] > 1
+
+
+@avoid("large-planes-formed", "Reshape", "such planes overflow, unless the channels fill blocks")
+def _forms_large_planes(reshape: Node) -> object:
+    x, y = reshape.x, reshape.y
+    if y.rank != 4 or y.dtype != FLOAT or not x.producer or x.shape[-2:] == y.shape[-2:]:
+        return False
+    is_used = any(reader.kind != "Output" for reader in y.readers)
+    is_ragged = y.shape[1] > 1 and y.shape[1] % chips.CHANNEL_BLOCK
+    return is_used and is_ragged and math.prod(y.shape[2:]) > LARGEST_FORMED_PLANE

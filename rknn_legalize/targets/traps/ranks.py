@@ -10,6 +10,7 @@ from rknn_legalize.ir.operators import (
     merged,
     permutation_of,
     reduced_axes,
+    slices_of,
 )
 from rknn_legalize.ir.window import WINDOW_OPS
 from rknn_legalize.targets import chips
@@ -26,7 +27,14 @@ LONGEST_ROW = 1 << 14  # the register that overflows has 14 bits
     "tensor.rank",
 )
 def _has_many_axes(node: Node) -> object:
+    if node.kind == "Slice" and _cuts_only_the_first_axis(node):
+        return False  # as where queries, keys and values are parted
     return node.y.rank > 4 and (node.kind in ELEMENTWISE or node.x.rank > 4)
+
+
+def _cuts_only_the_first_axis(cut: Node) -> bool:
+    kept, whole = slices_of(cut), [range(size) for size in cut.x.shape]
+    return bool(kept and kept[0].step == 1 and kept[1:] == whole[1:] and cut.x.producer)
 
 
 @avoid("six-axes", "Gather", "the toolkit fails on it with so many axes", "tensor.rank")
