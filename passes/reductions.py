@@ -13,6 +13,7 @@ from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
 REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd")
+MAX_ADDED = 8  # maps of a stack, each a layer; the split attention of ResNeSt has up to 4
 
 
 def _axes(node: Node) -> list[int]:
@@ -51,6 +52,17 @@ def sum_as_layers(node: Node, target: Target, b: Builder) -> Tensor:
         else:
             y = apply_matrix(b, y, axis, np.full((1, size), 1 / size))
     return b.reshape(y if node.op == "ReduceMean" else b.Mul(y, count), *node.y.shape)
+
+
+@rule("ReduceSum", repairs="tensor.rank")
+def add_stacked_maps(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """The sum of a stack [N, K, C, H, W] = the sum of K runs of channels of [N, K C, H, W]"""
+    if node.x.rank != 5 or _axes(node) != [1]:
+        return None
+    batch, count, channels, *plane = node.x.shape
+    require(count <= MAX_ADDED, "there would be too many additions")
+    maps = b.split(b.reshape(node.x, batch, -1, *plane), 1, [channels] * count)
+    return b.reshape(b.reduce("Add", maps), *node.y.shape)
 
 
 @rule("MatMul", repairs="transpose.size")

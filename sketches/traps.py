@@ -233,6 +233,7 @@ TRAPS = MISCOMPILED | {
     "windows-between-maps": of_case("transpose-in-four-axes"),
     "biased-map-flattened": of_case("reshape-before-linear"),
     "large-planes-formed": of_case("reshape-through-batch"),
+    "keys-shared-by-heads": of_case("repeat-for-each-head"),
     "padded-rows": of_case("isolate-pads"),
     "regrouped-tokens": lambda: cases.Case(
         None, lambda s, x: parts.windows(s, x, 8, 7, 8, 7, 48), (1, 48, 56, 56)

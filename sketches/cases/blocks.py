@@ -89,6 +89,23 @@ def two_heads(s, x):
     return s.Add(*(s.Gemm(norm, s.noise(8, 16), s.noise(8), transB=1) for norm in norms))
 
 
+def shared_keys(s, x):
+    keys, values = (s.Tanh(s.conv(x, 4, 1)) for _ in "kv")
+    return s.Tanh(s.MatMul(s.Softmax(s.MatMul(s.Tanh(x), keys), axis=-1), values))
+
+
+case("repeat-for-each-head", shared_keys, shape=(1, 4, 64, 64), platform="rv1106")
+case(
+    "reshape-before-linear batch",
+    lambda s, x: s.Reshape(linear(s, x, 32, 48), [4, 64, 4, 12]),
+    shape=(4, 8, 8, 32),
+    platform="rk3588",
+)
+case(
+    "pad-as-concat reshaped product",
+    lambda s, x: s.Pad(s.Reshape(s.MatMul(x, s.noise(64, 31)), [-1, 16, 31]), [0] * 5 + [1]),
+    shape=(4, 16, 16, 64),
+)
 case("merge-linear-layers normed", two_heads)
 case(
     "reshape-before-linear",

@@ -26,6 +26,11 @@ case("reduce-by-halves", lambda s, x: s.ReduceProd(positive(s, x), [2]))
 case("reduce-as-pool", op("ReduceMax", [2, 3]))
 case("softmax-over-channels", op("Softmax", axis=3))
 case("softmax-over-channels plane", op("Softmax", axis=3), shape=(1, 4, 130, 130), **RV1106)
+case(
+    "add-stacked-maps",
+    lambda s, x: s.ReduceSum(s.Reshape(x, [1, 2, 32, 28, 28]), [1], keepdims=0),
+    shape=(1, 64, 28, 28),
+)
 case("softmax-over-channels tiled", op("Softmax", axis=1), shape=(1, 8, 100, 90))
 case(
     "softmax-by-definition",

@@ -63,7 +63,9 @@ def _pads_what_becomes_channels(pad: Node) -> object:
     padded = {axis for axis, pair in enumerate(pads_of(pad) or ()) if any(pair)}
     turns = (permutation_of(reader) for reader in pad.y.readers if reader.kind == "Transpose")
     channels = {axis for perm in turns for axis in perm[:2]} - {0, 1}
-    channels |= {pad.y.rank - 1} if pad.x.made_by("MatMul") else set()
+    product = pad.x.behind(*RESHAPES)
+    if product.made_by("MatMul") and product.shape[-1:] == pad.x.shape[-1:]:
+        channels.add(pad.y.rank - 1)
     merged = any(reader.kind in WINDOW_OPS for reader in pad.y.readers)
     if (turn := pad.x.made_by("Transpose")) and not merged:
         channels |= set(map(permutation_of(turn).index, (0, 1))) - {0, 1}

@@ -44,6 +44,16 @@ def _reads_a_transposed_softmax(matmul: Node) -> object:
     return weights and weights.x.made_by("Softmax")
 
 
+@avoid("keys-shared-by-heads", "MatMul", "the toolkit repeats the keys or values on the CPU")
+def _shares_keys_between_heads(matmul: Node) -> object:
+    y, shared = matmul.y, matmul.inputs[1]
+    if shared.data is not None or not y.rank == shared.rank == 4 or shared.shape[1] == y.shape[1]:
+        return False
+    while len(y.readers) == 1 and y.readers[0].kind in ELEMENTWISE:
+        y = y.readers[0].y
+    return matmul.x.made_by("Softmax") or any(each.kind == "Softmax" for each in y.readers)
+
+
 @avoid("attention-as-output", "MatMul", "the toolkit fails on attention that is an output")
 def _ends_the_model_in_attention(matmul: Node) -> object:
     softmax = matmul.x.made_by("Softmax")
@@ -141,12 +151,14 @@ def _scales_the_rows_of_a_product(mul: Node) -> object:
 @avoid("biased-map-flattened", "Reshape", "the toolkit fails to move the bias before it")
 def _flattens_a_biased_map(reshape: Node) -> object:
     x, y, add = reshape.x, reshape.y, reshape.x.made_by("Add")
-    if not add or x.rank != 4 or min(x.shape[1:3]) == 1 or y.shape[2:] != (1, x.shape[3]):
+    if not add or not x.rank == 4 <= y.rank or min(x.shape[1:3]) == 1:
         return False
-    is_biased = any(map(_is_linear, add.inputs)) and any(
-        each.data is not None and each.size == each.shape_at_rank(4)[3] for each in add.inputs
-    )
-    return is_biased and any(reader.kind != "Transpose" for reader in y.readers)
+    biases = (each for each in add.inputs if each.data is not None)
+    has_bias = any(bias.size == bias.shape_at_rank(4)[3] for bias in biases)
+    if not has_bias or not any(map(_is_linear, add.inputs)):
+        return False
+    is_turned = all(reader.kind == "Transpose" for reader in y.readers)
+    return x.shape[0] > 1 or (y.shape[2:] == (1, x.shape[3]) and not is_turned)
 
 
 @avoid("sloped-rows", "PRelu", "the toolkit fails to merge its slopes into the MatMul before it")
