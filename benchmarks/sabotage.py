@@ -2,7 +2,7 @@
 
     python -m benchmarks.sabotage
 
-The tests are those of sketches/cases.py, through the harness that the test suite uses.
+The tests are those of sketches/cases/, through the harness that the test suite uses.
 """
 
 import dataclasses

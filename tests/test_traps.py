@@ -5,7 +5,7 @@ import pytest
 
 from rknn_legalize.targets import TOOLKITS, Target, measured
 from sketches import edges, parts, traps
-from sketches.harness import assert_builds, diagnose, legalized, ops, run, simulates_rightly
+from sketches.harness import assert_builds, diagnose, fired, legalized, ops, run, simulates_rightly
 from sketches.sketch import sketch
 
 # These only steer the choice between forms that fit, or have no exact cure.
@@ -112,3 +112,17 @@ def test_tokens_of_a_large_batch_are_gathered_once():
 
     rewrites = legalized(sketch(patches), "rv1106").report.rewrites
     assert [each.rule for each in rewrites].count("gather-tokens") == 1
+
+
+def test_queries_keys_and_values_are_parted_as_they_were_exported(toolkit, tmp_path):
+    def attention(s):
+        packed = s.Reshape(parts.linear(s, s.input(1, 50, 256), 256, 768), [1, 50, 3, 8, 32])
+        stack = s.Transpose(packed, perm=[2, 0, 3, 1, 4])
+        q, k, v = (s.Squeeze(s.Slice(stack, [i], [i + 1], [0]), [0]) for i in range(3))
+        scores = s.MatMul(s.Mul(q, 0.125), s.Transpose(k, perm=[0, 1, 3, 2]))
+        return s.Tanh(s.MatMul(s.Softmax(scores, axis=-1), v))
+
+    result = legalized(sketch(attention), "rk3588", toolkit=toolkit.version)
+    assert ops(result.model).count("Slice") == 3
+    assert "cut-as-map" not in fired(result.report)
+    assert_builds(toolkit, result, tmp_path)

@@ -115,6 +115,14 @@ case(
     shape=(1, 128, 64, 64),
     **FULL,
 )
+case(
+    "cut-as-map large planes",
+    lambda s, x: s.Tanh(
+        s.Reshape(s.Slice(s.Reshape(s.Tanh(x), [2, 3, 8, 48, 48]), [1], [3], [1]), [2, 16, 48, 48])
+    ),
+    shape=(2, 24, 48, 48),
+    **FULL,
+)
 case("transpose-in-four-axes", window_maps)
 
 
