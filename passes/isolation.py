@@ -17,6 +17,13 @@ def keep_pieces_apart(node: Node, target: Target, b: Builder) -> Tensor:
     return b.copy(node, *(barrier(b, t) if t is smallest else t for t in node.inputs))[0]
 
 
+@rule("Concat", repairs="optimizer.pattern")
+def shield_gathered_parts(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """Concat(Gather(x), Gather(y)) = Concat(1 Gather(x), 1 Gather(y))"""
+    parts = [barrier(b, x) if x.made_by("Gather") else x for x in node.inputs]
+    return b.copy(node, *parts)[0] if b.nodes else None
+
+
 @rule(*RESHAPES, "MatMul", "Softmax", "DequantizeLinear", repairs="optimizer.pattern")
 def shield_result(node: Node, target: Target, b: Builder) -> Tensor:
     """y = 1 y, so that the toolkit does not see what follows y"""

@@ -57,7 +57,7 @@ def spread_as_maps(node: Node, target: Target, b: Builder) -> Tensor | None:
     if node.y.rank != 2:
         return None
     maps = (b.reshape(x, *x.shape_at_rank(4)) for x in node.inputs)
-    return b.reshape(b.copy(node, *maps)[0], *node.y.shape)
+    return b.reshape(barrier(b, b.copy(node, *maps)[0], firm=True), *node.y.shape)
 
 
 @rule("BatchNormalization", repairs="tensor.rank optimizer.pattern")

@@ -66,7 +66,7 @@ def releases() -> str:
         others = [
             f"{n} on {family}"
             for family, n in row.items()
-            if n != measured("bounds", new)[limit][family]
+            if n != measured("bounds", new)[limit].get(family)
         ]
         rows += [(f"`{limit}`", ", ".join(others))] * bool(others)
     return table(("Form or limit", f"With {old}"), rows)

@@ -96,7 +96,10 @@ TRAPS = MISCOMPILED | {
         1,
     ),
     "hollow-volume-turned": on_input(
-        lambda s, x: s.Transpose(s.ReduceL2(x, [2, 4]), perm=[4, 5, 1, 3, 2, 0]), 1, 8, 3, 1, 1, 5
+        lambda s, x: s.Reshape(
+            s.Transpose(s.ReduceL2(x, [2, 4]), perm=[4, 5, 1, 3, 2, 0]), [1, 5, 8, 1]
+        ),
+        *(1, 8, 3, 1, 1, 5),
     ),
     "peak-of-many-axes": on_input(
         lambda s, x: s.MatMul(s.ReduceMax(x, [1, 4], keepdims=0), s.noise(3, 7)), 3, 10, 2, 3, 9
@@ -146,7 +149,7 @@ TRAPS = MISCOMPILED | {
     "peak-in-quantized-file": on_input(also_quantized(op("GlobalMaxPool")), 1, 16, 17, 8),
     "six-axes-joined": on_input(joined_on_six_axes, 3, 20, 9, 9),
     "quantized-volume": on_input(
-        lambda s, x: requantized(s, s.Transpose(x, perm=[2, 5, 1, 0, 3, 4])), 3, 1, 5, 6, 5, 1
+        lambda s, x: requantized(s, s.Transpose(x, perm=[0, 5, 1, 2, 4, 3])), 1, 1, 5, 6, 5, 1
     ),
     "picks-down-columns": on_input(op("Gather", [1, 4], axis=1), 1, 7, 1),
     "negative-axis": on_input(op("LpNormalization", axis=-2), 8, 6),
@@ -231,9 +234,10 @@ TRAPS = MISCOMPILED | {
     "pad-after-transpose": of_case("isolate-layer pad"),
     "pool-after-large-pad": of_case("isolate-layer pool"),
     "windows-between-maps": of_case("transpose-in-four-axes"),
-    "biased-map-flattened": of_case("reshape-before-linear"),
+    "biased-map-flattened": of_case("reshape-before-linear batch"),
     "large-planes-formed": of_case("reshape-through-batch"),
     "keys-shared-by-heads": of_case("repeat-for-each-head"),
+    "short-vector-layer": on_input(lambda s, x: s.MatMul(x, s.noise(64, 64)), 1, 64),
     "padded-rows": of_case("isolate-pads"),
     "regrouped-tokens": lambda: cases.Case(
         None, lambda s, x: parts.windows(s, x, 8, 7, 8, 7, 48), (1, 48, 56, 56)

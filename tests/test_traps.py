@@ -56,6 +56,13 @@ def test_zero_pad_stays_before_a_pool_of_values_that_are_not_negative():
     assert ops(legalized(model).model) == ["Relu", "Pad", "MaxPool"]
 
 
+def test_layer_that_only_the_older_release_crashes_on_is_reported():
+    model = traps.TRAPS["short-vector-layer"]()
+    (error,) = run(model, "rk2118", toolkit="2.3.2").report.errors
+    assert "one short vector" in error.message
+    assert run(model, "rk2118").report.fits
+
+
 def test_unused_input_only_matters_where_the_toolkit_calibrates():
     model = sketch(lambda s: [s.input(4), s.Relu(s.input(4))][1])
     assert [each.id for each in diagnose(model, "rk3588").errors] == ["model.unused_input"]

@@ -123,6 +123,13 @@ case(
     shape=(2, 24, 48, 48),
     **FULL,
 )
+case(
+    "shield-gathered-parts",
+    lambda s, x: s.Concat(
+        *(s.Gather(f(x), [0, 3, 6], axis=2) for f in (s.Tanh, s.Relu, s.Sigmoid)), axis=2
+    ),
+    **FULL,
+)
 case("transpose-in-four-axes", window_maps)
 
 

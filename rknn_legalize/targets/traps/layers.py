@@ -10,6 +10,7 @@ from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
 
 LARGEST_FORMED_PLANE = 16 << 13  # a register of 13 bits counts its blocks of 16
+SHORTEST_VECTOR = 512  # of a dense layer on one position; 256 crashes
 SMALL_LSTM_BATCH = 3  # builds as it is, over more than two steps; a larger one is padded to fours
 WIDEST_QUANTIZED_PEAK = 16  # a side of 17 overflows
 
@@ -108,3 +109,16 @@ def _forms_large_planes(reshape: Node) -> object:
     is_used = any(reader.kind != "Output" for reader in y.readers)
     is_ragged = y.shape[1] > 1 and y.shape[1] % chips.CHANNEL_BLOCK
     return is_used and is_ragged and math.prod(y.shape[2:]) > LARGEST_FORMED_PLANE
+
+
+@avoid(
+    "short-vector-layer",
+    "Conv MatMul Gemm",
+    "this release crashes on a dense layer of one short vector; a newer one builds it",
+)
+def _is_dense_on_a_short_vector(layer: Node) -> object:
+    x = layer.x
+    if layer.data(1) is None or not x.rank or layer.attrs.get("group", 1) > 1:
+        return False
+    channels = x.shape[1 if layer.kind == "Conv" else -1]
+    return x.size == channels < SHORTEST_VECTOR

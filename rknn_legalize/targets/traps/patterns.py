@@ -180,9 +180,11 @@ def _combines_a_row_with_itself(node: Node) -> object:
 @avoid("gathers-joined", "Concat", "the toolkit fails to make one Gather of its parts")
 def _joins_gathers(concat: Node) -> object:
     axis, rank = concat.attrs["axis"] % concat.y.rank, concat.y.rank
-    picks = [part.made_by("Gather") for part in concat.inputs]
-    alike = all(pick and pick.attrs["axis"] % pick.x.rank == axis for pick in picks)
-    return alike and len(picks) > 2 and axis != 1 and rank > 2 and concat.y.dtype == FLOAT
+    picks = filter(None, (part.made_by("Gather") for part in concat.inputs))
+    alike = sum(pick.attrs["axis"] % pick.x.rank == axis for pick in picks)
+    return (
+        alike > 1 and len(concat.inputs) > 2 and axis != 1 and rank > 2 and concat.y.dtype == FLOAT
+    )
 
 
 @avoid(
