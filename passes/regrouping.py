@@ -14,7 +14,7 @@ from rknn_legalize.targets import Target, traps
 MOVES = (*RESHAPES, "Transpose", "Slice", "Concat")
 MAX_MOVES = 24
 MAX_BATCH = 64  # of a 4-D Transpose that is left to the compiler
-BATCH_TO_ROWS = [2, 1, 0, 3]
+BATCH_TO_ROWS = [2, 1, 0, 3]  # in the rule's own result, so it must not match again
 
 
 def _chain(node: Node) -> tuple[Tensor, list[Node]] | None:
@@ -53,7 +53,7 @@ def _traced(source: Tensor, moves: list[Node]) -> np.ndarray | None:
 
 def _regroups(move: Node) -> bool:
     if move.op != "Transpose" or permutation_of(move) == BATCH_TO_ROWS:
-        return False  # the second is in the rule's own result
+        return False
     return move.x.rank > 5 or move.x.shape[0] > MAX_BATCH
 
 

@@ -120,6 +120,13 @@ class Tensor(gs.Variable):
             tensor = node.x
         return tensor
 
+    def ahead(self, *ops: str) -> Tensor:
+        """What this becomes through any number of `ops` in a row, each the only reader."""
+        tensor = self
+        while len(tensor.readers) == 1 and tensor.readers[0].kind in ops:
+            tensor = tensor.readers[0].y
+        return tensor
+
     def only_from(self, *ops: str) -> Node | None:
         """The producer, if it is one of `ops` and this tensor has a single reader."""
         return self.made_by(*ops) if len(self.readers) == 1 else None

@@ -49,9 +49,8 @@ def _shares_keys_between_heads(matmul: Node) -> object:
     y, shared = matmul.y, matmul.inputs[1]
     if shared.data is not None or not y.rank == shared.rank == 4 or shared.shape[1] == y.shape[1]:
         return False
-    while len(y.readers) == 1 and y.readers[0].kind in ELEMENTWISE:
-        y = y.readers[0].y
-    return matmul.x.made_by("Softmax") or any(each.kind == "Softmax" for each in y.readers)
+    readers = y.ahead(*ELEMENTWISE).readers
+    return matmul.x.made_by("Softmax") or any(each.kind == "Softmax" for each in readers)
 
 
 @avoid("attention-as-output", "MatMul", "the toolkit fails on attention that is an output")
@@ -210,9 +209,7 @@ def _normalizes_a_batch_of_one_channel(norm: Node) -> object:
 
 @avoid("classes-cut-from-softmax", "Softmax", "it ends in float16, which the cut after it lacks")
 def _is_cut_for_an_output(softmax: Node) -> object:
-    y = softmax.y
-    while len(y.readers) == 1 and y.readers[0].kind in RESHAPES:
-        y = y.readers[0].y
+    y = softmax.y.ahead(*RESHAPES)
     cuts = [reader for reader in y.readers if reader.kind in ("Slice", "Gather", "Expand")]
     ends = [
         cut for cut in cuts if any(each.kind in ("Output", *RESHAPES) for each in cut.y.readers)
@@ -289,8 +286,6 @@ def _stands_between_transposes(transpose: Node) -> object:
     sizes, _ = merged(transpose.x.shape, permutation_of(transpose))
     if not len(sizes) <= 4 < transpose.x.rank or transpose.x.dtype != FLOAT:
         return False
-    passed, y = (*RESHAPES, *ELEMENTWISE), transpose.y
-    while len(y.readers) == 1 and y.readers[0].kind in passed:
-        y = y.readers[0].y
-    followed = any(reader.kind == "Transpose" for reader in y.readers)
+    passed = (*RESHAPES, *ELEMENTWISE)
+    followed = any(reader.kind == "Transpose" for reader in transpose.y.ahead(*passed).readers)
     return followed and transpose.x.behind(*passed).made_by("Transpose")
