@@ -20,11 +20,9 @@ from rknn_legalize.flow.job import target_for
 from rknn_legalize.options import Options
 from rknn_legalize.passes import RULES
 from rknn_legalize.targets import LIMITS
-from rknn_legalize.toolkit.compiler import calibrates
 from rknn_legalize.toolkit.runner import Toolkit
 from sketches.draws import DRAWS
-from sketches.harness import run
-from sketches.sketch import feeds_for
+from sketches.harness import built, run
 
 
 def sketch_of(model: onnx.ModelProto, names: list[str]) -> str:
@@ -43,11 +41,8 @@ def sketch_of(model: onnx.ModelProto, names: list[str]) -> str:
 def judge(model, platform: str, toolkit: Toolkit, options: dict) -> tuple[list[str], str]:
     target = target_for(platform, Options(**options))
     result = run(model, platform, **options)
-    result.save(path := toolkit.scratch / "model.onnx")
     began = time.monotonic()
-    build = toolkit.build(
-        path, platform, [feeds_for(result.model)], calibrates(result.model, target)
-    )
+    build = built(toolkit, result.model, target)
     runs, fits, once = build.runs_on(target), result.report.fits, time.monotonic() - began
     if runs == fits:
         return ["runs" if runs else "does not fit"], ""

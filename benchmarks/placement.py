@@ -16,6 +16,7 @@ from rknn_legalize.rewrite.driver import Driver
 from rknn_legalize.targets import FAMILIES, Target, precisions_of
 from rknn_legalize.targets.forms import form_of
 from rknn_legalize.toolkit.runner import Build, Toolkit
+from sketches.harness import built
 from sketches.sketch import feeds_for
 from sketches.specimens import SPECIMENS, specimen_model
 
@@ -96,8 +97,7 @@ def measure(toolkit: Toolkit, only: tuple[str, ...]) -> dict[str, object]:
         (path := toolkit.scratch / "specimen.onnx").write_bytes(models[name][0])
         feeds, cells = feeds_for(specimen_model(name)), []
         for family, precision in (key.split("/") for key in KEYS):
-            quantize = precision == "int8" and "QLinear" not in name
-            cells.append(outcome(toolkit.build(path, family, [feeds], quantize)))
+            cells.append(outcome(built(toolkit, path, Target.of(family, precision), [feeds])))
         rows[name] = " ".join(cells)
         print(f"{name}: {rows[name]}", flush=True)
     rows = {name: rows[name] for name in models}

@@ -19,12 +19,10 @@ import onnx
 from benchmarks import placement
 from rknn_legalize import targets
 from rknn_legalize.targets import FAMILIES, TOOLKITS, Target, measured
-from rknn_legalize.toolkit.compiler import calibrates
 from rknn_legalize.toolkit.runner import Toolkit
 from sketches import edges, engines
 from sketches.draws import transpose_model
-from sketches.harness import diagnose, run, simulates_rightly
-from sketches.sketch import feeds_for
+from sketches.harness import built, diagnose, run, simulates_rightly
 from sketches.traps import MISCOMPILED, TRAPS
 
 PROFILES = Path(targets.__file__).with_name("profiles")
@@ -36,8 +34,7 @@ def builds(toolkit: Toolkit, model: onnx.ModelProto, family: str, name: str = ""
     target = Target.of(family, toolkit=toolkit.version)
     if name in MISCOMPILED:
         return simulates_rightly(toolkit, model, target)
-    onnx.save(model, path := toolkit.scratch / "probe.onnx")
-    build = toolkit.build(path, family, [feeds_for(model)], calibrates(model, target))
+    build = built(toolkit, model, target)
     return build.runs_on(target) and not (name in edges.MUST_STAY_ON_NPU and build.log.cpu_layers)
 
 

@@ -18,8 +18,10 @@ from pathlib import Path
 
 import onnx
 
+from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.runner import Toolkit
-from sketches.sketch import Sketch, feeds_for
+from sketches.harness import built
+from sketches.sketch import Sketch
 
 POOL = 13
 
@@ -84,7 +86,7 @@ def measure(model: onnx.ModelProto, ignored: str, args: argparse.Namespace) -> s
             return f"status {done.returncode} after {len(report['repairs'])} repairs"
         began = time.monotonic()
         with toolkit:
-            toolkit.build(result, args.platform, [feeds_for(model)])
+            built(toolkit, result, Target.of(args.platform))
         once = time.monotonic() - began
     return (
         f"{repairing:.1f} s and {report['builds']} builds, "

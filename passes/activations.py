@@ -8,6 +8,7 @@ import numpy as np
 from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.operators import MOVES
 from rknn_legalize.passes.blocks.patterns import (
     Affine,
     affine,
@@ -107,6 +108,13 @@ def collapse_hard_sigmoid(node: Node, target: Target, b: Builder) -> Tensor | No
     return None
 
 
+def _may_be_masked(x: Tensor) -> bool:
+    """An input may hold minus infinity, and two masks of the lowest float add up to it."""
+    source = x.behind(*MOVES, "Cast")
+    mixes = source.made_by("Add", "Sub", "Sum", "Mul", "Div", "Where", "Min", "Concat")
+    return bool(mixes or not source.producer) and values_of(x).low <= np.finfo(x.dtype).min
+
+
 @rule("Max", "Min", "Clip", "Relu", stage="collapse")
 def collapse_clamp(node: Node, target: Target, b: Builder) -> Tensor | None:
     """Min(Max(x, a), b) = Clip(x, a, b), Max(x, 0) = Relu(x), Max(x, -inf) = x"""
@@ -119,6 +127,8 @@ def collapse_clamp(node: Node, target: Target, b: Builder) -> Tensor | None:
     # A bound at the end of float32's range does nothing, unless it is there to stop infinity.
     edge = float(np.finfo(x.dtype).max) if values_of(x).finite else math.inf
     limits = [None if abs(bound) >= edge else bound for bound in (low, high)]
+    if math.isfinite(low) and _may_be_masked(x):
+        limits[0] = low
     written = [bound.scalar if (bound := node.input(i)) else None for i in (1, 2)]
     if not earlier and (node.op == "Relu" or (node.op == "Clip" and limits == written)):
         return None

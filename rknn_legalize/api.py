@@ -7,7 +7,7 @@ import onnx
 
 from rknn_legalize.flow import run
 from rknn_legalize.flow.job import Job, target_for
-from rknn_legalize.formats.result import Result
+from rknn_legalize.flow.result import Result
 from rknn_legalize.options import Options
 from rknn_legalize.records import Report
 from rknn_legalize.verify.runtime import Runtime

@@ -10,6 +10,8 @@ from typing import Any
 
 from rknn_legalize.errors import UsageError, unknown
 
+_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+
 
 class LongStep(str):
     """A step of progress that takes long enough to deserve a line in a log."""
@@ -49,10 +51,18 @@ class Options:
     bgr: bool = False
     letterbox: bool = False
     memory: str | int | None = None
+    deploy: str | Path | None = None
+    states: Mapping[str, str] = field(default_factory=dict)
+    hop: int | None = None
+    config: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def builds(self) -> bool:
-        return self.confirm or bool(self.rknn)
+        return self.confirm or self.keeps_build
+
+    @property
+    def keeps_build(self) -> bool:
+        return bool(self.rknn or self.deploy)
 
     @property
     def memory_bytes(self) -> int:
@@ -62,10 +72,8 @@ class Options:
         found = re.fullmatch(
             r"([0-9]+(?:\.[0-9]+)?) *([KMG]?)(?:I?B)?", str(self.memory).strip().upper()
         )
-        if (
-            not found
-            or (size := round(float(found[1]) * 1024 ** " KMG".index(found[2] or " "))) < 1024
-        ):
+        size = round(float(found[1]) * _UNITS[found[2]]) if found else 0
+        if size < _UNITS["K"]:
             raise UsageError(f'the memory "{self.memory}" is not a size like 24M')
         return size
 

@@ -99,16 +99,18 @@ class Cost:
     load_ms_emmc: float
     load_ms_sd: float
     layers: dict[str, int]  # cycles, by the original model's node
+    command_bytes: int = 0
 
 
 @dataclass
 class SplitOutput:
-    """numpy.concatenate(parts, axis) is the original output."""
+    """numpy.concatenate(parts, axis) is the original output, once it is put in `order`."""
 
     output: str
     parts: list[str]
     axis: int
     contents: list[str] = field(default_factory=list)  # of each part, such as "scores"
+    order: list[int] = field(default_factory=list)  # for numpy.take, if the parts take turns
 
 
 @dataclass
@@ -117,6 +119,15 @@ class HostPart:
     inputs: list[str]
     outputs: list[str]
     operators: int
+    function: str = ""  # its name, if it was written as C
+    c_error: float | None = None  # against the ONNX, if a C compiler was found
+    memory_bytes: int = 0  # with --deploy: its constants and its working memory
+
+
+@dataclass
+class Noise:
+    name: str
+    decibels: float  # signal to noise
 
 
 @dataclass
@@ -127,7 +138,8 @@ class Accuracy:
     output: str
     cosine: float
     channel_errors: list[float]
-    top1: float = 1.0  # how often the largest entry of the last axis is the same one
+    top1: float | None = None  # how often the same class wins, if the output is of classes
+    parts: list[Noise] = field(default_factory=list)  # against how each varies between samples
 
 
 @dataclass
@@ -142,6 +154,8 @@ class Compiled:
     weight_bytes: int
     memory_bytes: int
     file_bytes: int
+    command_bytes: int = 0
+    cpu_layer_counts: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -162,12 +176,6 @@ class Approximation:
     high: float
     knots: int
     error: float  # the largest on the data's range, in int8 steps of the result
-
-
-@dataclass
-class Noise:
-    name: str
-    decibels: float  # signal to noise
 
 
 @dataclass
@@ -192,6 +200,14 @@ class Port:
     pixels: bool = False  # whether it takes uint8 pixels, with the mean and deviation built in
     scale: float | None = None
     zero_point: int | None = None
+    channel_order: str | None = None  # of pixels
+    native_shape: list[int] | None = None  # [N, C1, H, W, C2], from the build's log
+
+
+@dataclass
+class DataRead:
+    samples: int
+    passed_over: int  # files
 
 
 def megabytes(size: float) -> str:
@@ -226,6 +242,7 @@ class Report:
     approximations: list[Approximation] = field(default_factory=list)
     approximation_error: float | None = None  # at the outputs, relative to their peaks
     approximation_bound: float | None = None
+    data: DataRead | None = None
 
     @property
     def errors(self) -> list[Finding]:

@@ -7,8 +7,10 @@ import numpy as np
 import onnx
 
 from rknn_legalize.legality.cost import Engine, Shapes
+from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.runner import Toolkit
-from sketches.sketch import Sketch, feeds_for
+from sketches.harness import built
+from sketches.sketch import Sketch
 
 Observed = list[tuple[Shapes, int]]
 
@@ -37,8 +39,7 @@ def observe(toolkit: Toolkit, key: str, seeds: range) -> Observed:
     (family, precision), rows = key.split("/"), []
     for seed in seeds:
         model, shapes = network(seed)
-        onnx.save(model, path := toolkit.scratch / "model.onnx")
-        layers = toolkit.build(path, family, [feeds_for(model)], precision == "int8").log.layers
+        layers = built(toolkit, model, Target.of(family, precision)).log.layers
         for name in shapes:  # the compiler may split a layer, and keeps its name in the parts
             if cycles := sum(
                 each.cycles for each in layers if each.name.split("_")[0].split("#")[0] == name

@@ -10,8 +10,9 @@ from rknn_legalize import Options
 from rknn_legalize.flow.job import Job, target_for
 from rknn_legalize.flow.run import check, legalize
 from rknn_legalize.flow.verifying import verified
+from rknn_legalize.formats.files import read
 from rknn_legalize.targets import Target
-from rknn_legalize.toolkit.compiler import calibrates
+from rknn_legalize.toolkit.recipe import Recipe
 from rknn_legalize.verify.runtime import Runtime
 from sketches.sketch import evaluate, feeds_for
 
@@ -98,20 +99,25 @@ def legalized(model, platform="rv1103b", rule=None, expected=None, **options):
     return result
 
 
-def assert_builds(toolkit, result, folder):
+def built(toolkit, model, target, samples=None):
+    """The vendor compiler's own build of a model or a file, as it is."""
+    source = read(model)
+    return toolkit.build(Recipe(source, target, samples or [feeds_for(source.model)]))
+
+
+def assert_builds(toolkit, result):
     target = Target.of(result.report.platform, toolkit=toolkit.version)
-    result.save(path := folder / "model.onnx", folder / "head.onnx")
-    quantize = calibrates(result.model, target)
-    build = toolkit.build(path, target.platform, [feeds_for(result.model)], quantize)
+    build = built(toolkit, result.model, target)
     assert (build.outcome, build.log.errors, build.lacking(target)) == ("built", [], [])
+    return build
 
 
 def simulates_rightly(toolkit, model, target):
     """Whether it builds, and the toolkit's simulator agrees with onnxruntime."""
-    onnx.save(model, path := toolkit.scratch / "simulated.onnx")
-    samples = [feeds_for(model)]
-    build = toolkit.build(path, target.platform, samples, calibrates(model, target), samples)
-    return build.runs_on(target) and all(
+    if not built(toolkit, model, target).runs_on(target):
+        return False
+    simulated = toolkit.simulate(feeds_for(model)).values()
+    return all(
         np.abs(want.ravel() - got.ravel()).max() <= INT8_NOISE * np.abs(want).max()
-        for want, got in zip(evaluate(model), build.simulated[0], strict=True)
+        for want, got in zip(evaluate(model), simulated, strict=True)
     )

@@ -6,6 +6,10 @@ import pytest
 
 from rknn_legalize.toolkit.runner import Toolkit
 
+# Taken away, since it would choose the release for the tests that name none.
+TOOLKIT_PYTHON = os.environ.pop("RKNN_TOOLKIT_PYTHON", None) or os.environ.get("TESTED_TOOLKIT")
+os.environ["TESTED_TOOLKIT"] = TOOLKIT_PYTHON or ""  # for the workers of pytest-xdist
+
 
 @pytest.fixture(autouse=True, scope="session")
 def build_cache(tmp_path_factory):
@@ -14,8 +18,8 @@ def build_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def toolkit_python():
-    if path := os.environ.get("RKNN_TOOLKIT_PYTHON"):
-        return path
+    if TOOLKIT_PYTHON:
+        return TOOLKIT_PYTHON
     if importlib.util.find_spec("rknn"):
         return sys.executable
     pytest.skip("rknn-toolkit2 is absent: run scripts/install-toolkit.sh, set RKNN_TOOLKIT_PYTHON")

@@ -98,7 +98,7 @@ def scaled(s):
 
 
 @pytest.mark.parametrize("platform", ["rv1103b", "rv1106", "rk3588"])
-def test_scalar_input_fits_once_it_is_given_an_axis(platform, toolkit, tmp_path):
+def test_scalar_input_fits_once_it_is_given_an_axis(platform, toolkit):
     model, options = sketch(scaled), {"toolkit": toolkit.version}
     assert [each.id for each in run(model, platform, **options).report.errors] == [
         "model.scalar_input"
@@ -108,7 +108,7 @@ def test_scalar_input_fits_once_it_is_given_an_axis(platform, toolkit, tmp_path)
     assert_close(
         evaluate(result.model, feeds | {"in1": feeds["in1"][None]}), evaluate(model, feeds)
     )
-    assert_builds(toolkit, result, tmp_path)
+    assert_builds(toolkit, result)
 
 
 def test_scalar_input_needs_no_axis_where_the_newer_toolkit_does_not_calibrate():

@@ -18,7 +18,7 @@ from sketches.harness import assert_sound, attempt, fired
 from sketches.sketch import sketch
 
 ROOT = Path(__file__).parent.parent
-LAYERS = """errors options records ir targets formats legality rewrite passes verify toolkit
+LAYERS = """errors options records ir targets formats legality rewrite passes verify csource toolkit
     partition precision flow reports cli api""".split()
 
 

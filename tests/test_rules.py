@@ -24,24 +24,24 @@ def test_every_rule_has_a_case_and_states_its_identity():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_vendor_compiler_builds_the_rule(name, toolkit, tmp_path):
+def test_vendor_compiler_builds_the_rule(name, toolkit):
     """An older runtime lacks the CPU layer that some rules leave, and the tool must say so."""
     result = CASES[name].result(toolkit=toolkit.version)
     if result.report.fits or toolkit.version == TOOLKITS[0]:
-        assert_builds(toolkit, result, tmp_path)
+        assert_builds(toolkit, result)
     else:
         assert all("--approximate" in each.advice for each in result.report.errors)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("seed", "op"), [(1, "Conv"), (2, "Conv"), (3, "ConvTranspose")])
-def test_vendor_compiler_builds_random_layers(seed, op, family, toolkit, tmp_path):
-    assert_builds(toolkit, run(window_model(seed, op), family, toolkit=toolkit.version), tmp_path)
+def test_vendor_compiler_builds_random_layers(seed, op, family, toolkit):
+    assert_builds(toolkit, run(window_model(seed, op), family, toolkit=toolkit.version))
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_vendor_compiler_builds_random_networks(seed, toolkit, tmp_path):
-    assert_builds(toolkit, run(network_model(seed), "rk3588", toolkit=toolkit.version), tmp_path)
+def test_vendor_compiler_builds_random_networks(seed, toolkit):
+    assert_builds(toolkit, run(network_model(seed), "rk3588", toolkit=toolkit.version))
 
 
 @pytest.mark.parametrize("seed", range(28))

@@ -4,7 +4,6 @@ import os
 import tempfile
 from pathlib import Path
 
-import onnx
 import pytest
 
 from rknn_legalize import ToolkitError, UsageError
@@ -20,8 +19,8 @@ from rknn_legalize.toolkit.regions import Regions
 from rknn_legalize.toolkit.runner import Build, Toolkit
 from sketches import traps
 from sketches.cases import CASES
-from sketches.harness import assert_close, attempt, diagnose, ops, run
-from sketches.sketch import evaluate, feeds_for, sketch
+from sketches.harness import assert_close, attempt, built, diagnose, ops, run
+from sketches.sketch import evaluate, sketch
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "model.onnx"
 ROWS = [
@@ -160,8 +159,6 @@ def test_cpu_layer_that_the_chip_lacks_is_named(confirm):
     assert [(each.op, each.node) for each in report.errors] == [("Sin", "sin1")]
 
 
-def test_build_that_hangs_is_stopped(toolkit_python, tmp_path):
-    model = traps.TRAPS["high-map"]()
-    onnx.save(model, path := tmp_path / "model.onnx")
+def test_build_that_hangs_is_stopped(toolkit_python):
     with Toolkit(toolkit_python, timeout=1) as toolkit:
-        assert toolkit.build(path, "rk3576", [feeds_for(model)]).outcome == "timeout"
+        assert built(toolkit, traps.TRAPS["high-map"](), Target.of("rk3576")).outcome == "timeout"

@@ -28,9 +28,9 @@ def test_probe_is_rewritten_into_an_equal_model(name, family):
 
 
 @pytest.mark.parametrize("name", victims(TOOLKITS[0]))
-def test_vendor_compiler_builds_the_repaired_probe(name, toolkit, tmp_path):
+def test_vendor_compiler_builds_the_repaired_probe(name, toolkit):
     family = victims(toolkit.version).get(name, "rk3588")
-    assert_builds(toolkit, run(traps.TRAPS[name](), family, toolkit=toolkit.version), tmp_path)
+    assert_builds(toolkit, run(traps.TRAPS[name](), family, toolkit=toolkit.version))
 
 
 @pytest.mark.parametrize("name", traps.MISCOMPILED)
@@ -79,10 +79,10 @@ def repeated(s):
     ]
 
 
-def test_repeated_outputs_get_layers_of_their_own(toolkit, tmp_path):
+def test_repeated_outputs_get_layers_of_their_own(toolkit):
     result = legalized(sketch(repeated), toolkit=toolkit.version)
     assert ops(result.model).count("Conv") == 4
-    assert_builds(toolkit, result, tmp_path)
+    assert_builds(toolkit, result)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_form_of_a_standard_operator_was_measured(draw):
     assert "op.unknown" not in {each.id for each in diagnose(sketch(draw)).findings}
 
 
-def test_vendor_compiler_builds_windows_that_are_gathered_from_a_padded_row(toolkit, tmp_path):
+def test_vendor_compiler_builds_windows_that_are_gathered_from_a_padded_row(toolkit):
     """As torch.nn.Unfold is exported."""
 
     def unfolded(s):
@@ -109,7 +109,7 @@ def test_vendor_compiler_builds_windows_that_are_gathered_from_a_padded_row(tool
         windows = s.Gather(rows, np.arange(3)[:, None] + np.arange(129), axis=4)
         return s.conv(s.Reshape(windows, [1, 9, 1, 129]), 9, 16)
 
-    assert_builds(toolkit, legalized(sketch(unfolded), toolkit=toolkit.version), tmp_path)
+    assert_builds(toolkit, legalized(sketch(unfolded), toolkit=toolkit.version))
 
 
 def test_tokens_of_a_large_batch_are_gathered_once():
@@ -121,7 +121,7 @@ def test_tokens_of_a_large_batch_are_gathered_once():
     assert [each.rule for each in rewrites].count("gather-tokens") == 1
 
 
-def test_queries_keys_and_values_are_parted_as_they_were_exported(toolkit, tmp_path):
+def test_queries_keys_and_values_are_parted_as_they_were_exported(toolkit):
     def attention(s):
         packed = s.Reshape(parts.linear(s, s.input(1, 50, 256), 256, 768), [1, 50, 3, 8, 32])
         stack = s.Transpose(packed, perm=[2, 0, 3, 1, 4])
@@ -132,4 +132,4 @@ def test_queries_keys_and_values_are_parted_as_they_were_exported(toolkit, tmp_p
     result = legalized(sketch(attention), "rk3588", toolkit=toolkit.version)
     assert ops(result.model).count("Slice") == 3
     assert "cut-as-map" not in fired(result.report)
-    assert_builds(toolkit, result, tmp_path)
+    assert_builds(toolkit, result)

@@ -20,14 +20,15 @@ from rknn_legalize.reports.terminal import Terminal
 from rknn_legalize.targets import PLATFORMS, precisions_of
 from rknn_legalize.targets.chips import EXAMPLE, precision_named
 from rknn_legalize.targets.profile import TOOLKITS, toolkit_named
-from rknn_legalize.toolkit.install import install
+from rknn_legalize.toolkit.install import Unsupported, install
 from rknn_legalize.verify.runtime import Runtime
 
 if TYPE_CHECKING:
-    from rknn_legalize.formats.result import Result
+    from rknn_legalize.flow.result import Result
     from rknn_legalize.records import Report
 
 STDOUT = Path("-")
+BROKEN_PIPE = 141  # as a shell reports SIGPIPE, which Windows lacks
 
 
 def run() -> None:
@@ -50,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except MemoryError:
         errors.error("out of memory: the model's tensors are too large for this machine")
     except BrokenPipeError:
-        return 128 + signal.SIGPIPE
+        return BROKEN_PIPE
     except OSError as error:
         errors.error(f"{error.strerror}: {error.filename or 'a temporary file'}")
     except KeyboardInterrupt:
@@ -79,10 +80,7 @@ def _dispatch(args: argparse.Namespace) -> int:
     with Runtime() as runtime, Terminal(sys.stderr, -args.quiet).progress() as progress:
         from rknn_legalize.flow import run as steps
         from rknn_legalize.flow.job import Job, target_for
-        from rknn_legalize.formats.c_source import require_generator
 
-        if any(path and path.suffix.lower() == ".c" for path in (args.host_head, args.host_tail)):
-            require_generator()
         options = _options(args, progress)
         targets = [
             target_for(c, options) for c in (chips if everywhere and chips else [args.platform])
@@ -100,7 +98,8 @@ def _dispatch(args: argparse.Namespace) -> int:
     if everywhere:
         terminal.platforms(reports)
     else:
-        written = [args.output, *[args.rknn] * bool(result.rknn)] if result and writes else []
+        written = [args.output] if writes else []
+        written += [args.rknn] if result and result.rknn and writes else []
         terminal.summary(reports[0], args.input, written)
     return 0 if all(report.fits for report in reports) else 1
 
@@ -108,10 +107,10 @@ def _dispatch(args: argparse.Namespace) -> int:
 def _install(version: str) -> int:
     try:
         print(install(version))
+    except Unsupported as reason:
+        raise ToolkitError(str(reason)) from None
     except subprocess.CalledProcessError:
-        raise ToolkitError(
-            f"cannot install rknn-toolkit2 {version}; it needs Linux and Python 3.10 to 3.12"
-        ) from None
+        raise ToolkitError(f"cannot install rknn-toolkit2 {version}: see above") from None
     return 0
 
 
@@ -162,6 +161,9 @@ def _validate(args: argparse.Namespace, everywhere: bool) -> None:
 
 
 def _options(args: argparse.Namespace, progress: Callable[[str], object]) -> Options:
+    for name, shape in args.input_shape:
+        if dict(args.input_shape)[name] != shape:
+            raise UsageError(f'--input-shape gives "{name}" two shapes')
     renamed: dict[str, Any] = {
         "input_shapes": dict(args.input_shape),
         "fixed_inputs": dict(args.fix_input),

@@ -1,6 +1,7 @@
 """--approximate: holds what is not exact to a bound, at the outputs and on the user's data."""
 
 from rknn_legalize.errors import VerificationError
+from rknn_legalize.flow.divisions import output_parts
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.formats.export import export
@@ -18,24 +19,31 @@ DEQUANTIZED_BOUND = 0.5  # here the difference is the file's own rounding, which
 
 
 def largest_error(job: Job, reference: Source, chain: list[Source], bound: float) -> float:
-    names = [value.name for value in reference.model.graph.output]
+    """Over every sample, for each part of an output relative to its own peak."""
+    parts = output_parts(job)
+    names = list(dict.fromkeys(part.output for part in parts))
+    errors, peaks = dict.fromkeys(parts, 0.0), dict.fromkeys(parts, 0.0)
     try:
         with Slot(job.runtime, [reference]) as original, Slot(job.runtime, chain) as result:
-            rows = [result.run(sample).gaps(original.run(sample), names) for sample in job.samples]
+            for sample in job.samples:
+                want, got = (each.run(sample).fetch(names) for each in (original, result))
+                for part in parts:
+                    gap = Gap(*job.runtime.call("gap", part.of(want), part.of(got)))
+                    errors[part], peaks[part] = (
+                        max(errors[part], gap.error),
+                        max(peaks[part], gap.peak),
+                    )
     except RuntimeFailure as failure:
         raise VerificationError(
             f"onnxruntime cannot compare the approximation: {failure}"
         ) from None
-    errors = {}
-    for name in names:
-        error, peak = max(row[name].error for row in rows), max(row[name].peak for row in rows)
-        errors[name] = Gap(error, peak, True).relative
-    if errors[worst := max(errors, key=errors.__getitem__)] > bound:
+    relative = {part.label: Gap(errors[part], peaks[part], True).relative for part in parts}
+    if relative[worst := max(relative, key=relative.__getitem__)] > bound:
         raise VerificationError(
-            f'approximated, "{worst}" is off by {errors[worst]:.2g} of its largest value, '
+            f'approximated, "{worst}" is off by {relative[worst]:.2g} of its largest value, '
             f"and the bound is {bound}"
         )
-    return errors[worst]
+    return relative[worst]
 
 
 def dequantize(job: Job, target: Target) -> None:

@@ -1,100 +1,121 @@
 """What a program on the board needs to know of the inputs and the outputs."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from rknn_legalize.errors import UsageError
 from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.recipes import pixels_of
 from rknn_legalize.flow.rewriting import Attempt
-from rknn_legalize.formats.pixels import Scaler
-from rknn_legalize.ir.graph import Tensor
+from rknn_legalize.formats.pixels import Pixels
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.operators import MOVES
 from rknn_legalize.precision.levels import scale_and_zero_point
 from rknn_legalize.records import Port
 from rknn_legalize.targets import Target, boards
-from rknn_legalize.verify.slots import Slot
+from rknn_legalize.targets.chips import PICTURE_CHANNELS
+from rknn_legalize.targets.quantized import suited_to
+from rknn_legalize.toolkit.runner import Build
 
-
-def _is_calibrated(job: Job, target: Target) -> bool:
-    nodes = job.source.model.graph.node
-    weights = job.source.weights
-    already = any(
-        node.op_type == "QuantizeLinear" and node.input[0] not in weights for node in nodes
-    )
-    return target.precision == "int8" and not already
+ON_GRID = 0.01  # of a step, by which float32 may miss a level
 
 
 def require_calibration(job: Job, target: Target) -> None:
     options = job.options
-    if (
-        options.rknn
-        and options.data is None
-        and _is_calibrated(job, target)
-        and not options.calibrate_on_noise
-    ):
-        raise UsageError(
-            "--rknn needs --data to calibrate int8 on: a folder of pictures, or arrays. "
-            "For a trial, --calibrate-on-noise builds a file whose results are of no use"
-        )
+    if options.keeps_build and options.data is None and not options.calibrate_on_noise:
+        if suited_to(job.imported().graph, target).calibrates:
+            raise UsageError(
+                "--rknn needs --data to calibrate int8 on: a folder of pictures, or arrays. "
+                "For a trial, --calibrate-on-noise builds a file whose results are of no use"
+            )
 
 
-def _ranges(job: Job, attempt: Attempt, names: list[str]) -> dict[str, tuple[float, float]]:
-    result, ranges = attempt.result, dict.fromkeys(names, (0.0, 0.0))
-    with Slot(job.runtime, [part for part in (result.before, result.main) if part]) as slot:
-        for sample in job.samples:
-            for name, (low, high) in slot.run(sample).extremes(names).items():
-                ranges[name] = min(low, ranges[name][0]), max(high, ranges[name][1])
-    return ranges
+def _laid_out(port: Port, target: Target, pixels: Pixels | None) -> None:
+    """As the calls in docs/board.md meet a map."""
+    if pixels and pixels.axis == 3:
+        port.layout = "NHWC"
+        channels = port.shape[3]
+    else:
+        batch, channels, height, width = port.shape
+        is_narrow = port.role == "input" and channels in PICTURE_CHANNELS
+        if boards.is_zero_copy(target.family) and not is_narrow:
+            port.layout = "NC1HWC2"
+        elif port.role == "input":
+            port.shape, port.layout = [batch, height, width, channels], "NHWC"
+        else:
+            port.layout = "NCHW"
+    if port.layout == "NHWC":
+        port.row_alignment = boards.row_alignment(target.family)
+
+
+def _stored_levels(port: Port, tensor: Tensor) -> tuple[float, int] | None:
+    """Those of a quantized file, which the toolkit keeps. It stores uint8 as int8."""
+    nodes: Sequence[Node | None]
+    if port.role == "output":
+        nodes = [tensor.behind(*MOVES).made_by("DequantizeLinear")]
+    else:
+        nodes = tensor.ahead(*MOVES).readers
+    found = set()
+    for node in nodes:
+        if not node or not node.kind.endswith("uantizeLinear") or node.inputs[1].scalar is None:
+            return None
+        zero, integers = node.input(2), node.y if port.role == "input" else node.x
+        offset = 128 if integers.dtype == np.uint8 else 0
+        found.add((node.inputs[1].scalar, int(zero.scalar or 0 if zero else 0) - offset))
+    return found.pop() if len(found) == 1 else None
+
+
+def _levels(port: Port, tensor: Tensor, build: Build) -> tuple[float, int] | None:
+    """None if the simulator's answers contradict them: the toolkit replaces some scales."""
+    if port.name in build.ranges:
+        scale, zero = map(float, scale_and_zero_point(*build.ranges[port.name]))
+    elif stored := _stored_levels(port, tensor):
+        scale, zero = stored
+    else:
+        return None
+    for outputs in build.simulated if port.role == "output" else ():
+        levels = outputs[port.name].astype(float) / scale + zero
+        if np.abs(levels - np.rint(levels).clip(-128, 127)).max(initial=0) > ON_GRID:
+            return None
+    return scale, int(zero)
 
 
 def _port(
-    role: str,
-    index: int,
-    name: str,
-    tensor: Tensor,
-    target: Target,
-    attempt: Attempt,
-    scaler: Scaler,
+    role: str, index: int, name: str, tensor: Tensor, job: Job, target: Target, attempt: Attempt
 ) -> Port:
+    build, is_kept = attempt.build, bool(attempt.result.rknn)
+    pixels = pixels_of(job, attempt.result.main).get(name) if role == "input" and is_kept else None
     real = tensor.dtype is not None and tensor.dtype.kind == "f"
     expected = {"int8": "int8", "fp16": "float16"}[target.precision] if real else str(tensor.dtype)
-    dtype = attempt.build.log.end_types.get(name, expected) if attempt.build else expected
-    shape = list(scaler.shapes.get(name, tensor.shape))
-    port = Port(role, index, name, shape, "NCHW" if len(shape) == 4 else "as in ONNX", dtype)
-    if role == "input" and len(shape) == 4:
-        port.shape, port.layout = [shape[0], *shape[2:], shape[1]], "NHWC"
-        port.row_alignment = boards.row_alignment(target.family, shape[1])
-        port.pixels = name in scaler.shapes
+    dtype = build.log.end_types.get(name, expected) if build else expected
+    port = Port(role, index, name, list(tensor.shape), "as in ONNX", dtype)
+    if tensor.rank == 4:
+        _laid_out(port, target, pixels)
+    if pixels:
+        port.pixels, port.channel_order = True, pixels.order
+    if build and tensor.rank == 4:
+        port.native_shape = build.log.native_shapes.get(name)
+    if build and is_kept and dtype == "int8" and (levels := _levels(port, tensor, build)):
+        port.scale, port.zero_point = levels
     return port
 
 
 def describe(job: Job, target: Target, attempt: Attempt) -> None:
-    graph, report, options = attempt.graph, attempt.report, job.options
-    scaler = Scaler.of(attempt.result.main, options if options.rknn else None)
+    graph, report = attempt.graph, attempt.report
     ends = {
-        "input": [(t.name, t) for t in graph.inputs],
+        "input": [(tensor.name, tensor) for tensor in graph.inputs],
         "output": zip(graph.output_names, graph.outputs, strict=True),
     }
     report.ports = [
-        _port(role, index, name, tensor, target, attempt, scaler)
+        _port(role, index, name, tensor, job, target, attempt)
         for role, pairs in ends.items()
         for index, (name, tensor) in enumerate(pairs)
     ]
     if not attempt.result.rknn:
         return
-    report.notes += scaler.notes
-    if _is_calibrated(job, target):
-        quantized = [port for port in report.ports if port.dtype == "int8"]
-        ranges = _ranges(job, attempt, [port.name for port in quantized])
-        for port in quantized:
-            scale, zero_point = scale_and_zero_point(*ranges[port.name])
-            port.scale, port.zero_point = float(scale), int(zero_point)
-        if options.data is None:
-            report.warnings.append("The .rknn file was calibrated on noise: do not deploy it.")
-    odd = [
-        p for p in report.ports if not boards.is_documented(target.family, len(p.shape), p.dtype)
-    ]
-    if odd:
-        listed = ", ".join(
-            f'the {p.role} "{p.name}" is {len(p.shape)}-D {p.dtype}' for p in odd[:3]
-        )
-        report.warnings.append(
-            f"The manual documents only 4-D int8 inputs and outputs for {target.platform}, and "
-            f"{listed}. The compiler builds that; check it on the board."
-        )
+    head = attempt.result.before
+    for name in pixels_of(job, head) if head and not job.options.deploy else ():
+        report.notes.append(f'The head takes "{name}" as the original does, after mean and std.')
+    if job.options.data is None and attempt.driver.target.calibrates:
+        report.warnings.append("The .rknn file was calibrated on noise: do not deploy it.")

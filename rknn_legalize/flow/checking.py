@@ -2,7 +2,7 @@
 
 from rknn_legalize.flow import memory
 from rknn_legalize.flow.job import Job
-from rknn_legalize.flow.rewriting import describe, start
+from rknn_legalize.flow.rewriting import describe, start, suggest_approximation
 from rknn_legalize.legality.diagnosis import as_written, diagnose, mark_repairable
 from rknn_legalize.partition import host
 from rknn_legalize.passes import RULES
@@ -23,11 +23,9 @@ def predict(job: Job, target: Target) -> Report:
     driver.run(graph)
     mark_repairable(found, diagnose(graph, target, driver.declined))
     host.suggest(found, graph, target)
+    suggest_approximation(found, graph, driver)
     report.findings = as_written(job.source, target, job.symbolic, imported) + found
     report.fits = not report.errors
-    cost = report.cost_before
-    assert cost
-    memory.report_on(
-        report, graph, target, job.options.memory_bytes, cost.weight_bytes, cost.memory_bytes
-    )
+    assert report.cost_before
+    memory.report_on(report, graph, target, job.options.memory_bytes, report.cost_before)
     return report

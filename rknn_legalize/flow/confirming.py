@@ -1,20 +1,23 @@
 """--confirm: builds with the vendor compiler, repairs what it rejects, and believes its verdict."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
-from rknn_legalize.errors import ToolkitError, VerificationError
+from rknn_legalize.errors import VerificationError
 from rknn_legalize.flow import memory
+from rknn_legalize.flow.divisions import output_parts
 from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.recipes import behind_head, outputs_of, recipe_for
 from rknn_legalize.flow.repairing import Search
 from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.flow.verifying import verified
 from rknn_legalize.formats.export import export
 from rknn_legalize.formats.files import Source
-from rknn_legalize.formats.pixels import Scaler
-from rknn_legalize.formats.samples import Sample, Samples, spread
+from rknn_legalize.formats.samples import Sample, spread
 from rknn_legalize.ir.graph import Node
+from rknn_legalize.precision.comparing import simulated_accuracy
 from rknn_legalize.records import Accuracy, Finding, Report
 from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.targets import Target
@@ -22,8 +25,6 @@ from rknn_legalize.toolkit import findings
 from rknn_legalize.toolkit.compiler import BudgetSpent, Compiler
 from rknn_legalize.toolkit.regions import Regions, anonymous
 from rknn_legalize.toolkit.runner import Build, Toolkit
-from rknn_legalize.verify.runtime import RuntimeFailure
-from rknn_legalize.verify.slots import Slot
 
 SIMULATED = 16  # samples, which also calibrate a build that is not kept
 # No other form can help where one of these is predicted.
@@ -56,40 +57,28 @@ class _Subject:
     job: Job
     source: Source
     head: Source | None = None
-    kept: bool = False  # whether its file is wanted
 
-    def samples(self) -> Sequence[Sample]:
-        given = self.job.samples if self.kept else spread(self.job.samples, SIMULATED)
-        if not (head := self.head):
-            return given
-        return Samples.mapped(given, lambda sample: sample | _outputs(self.job, head, [sample])[0])
+    @cached_property
+    def tests(self) -> list[Sample]:
+        return behind_head(self.job, self.head, spread(self.job.samples, SIMULATED))
 
     def build(self, compiler: Compiler, what: str, timeout: float | None = None) -> Build:
-        options, source, samples = self.job.options, self.source, self.samples()
-        scaler = Scaler.of(source, options if self.kept else None)
-        simulate = SIMULATED * (options.data is not None)
-        unscaled = Samples.mapped(samples, scaler.pixels)
-        return compiler.build(
-            scaler.source, unscaled, what, simulate, scaler.settings, self.kept, timeout
-        )
+        job, keep = self.job, self.job.options.keeps_build
+        samples = behind_head(job, self.head, job.samples) if keep else self.tests
+        recipe = recipe_for(job, compiler.target, self.source, samples)
+        tests = recipe_for(job, compiler.target, self.source, self.tests).samples
+        simulated = tests if job.options.data is not None or keep else ()
+        return compiler.build(recipe, what, simulated, keep, timeout)
 
     def accuracy(self, label: str, build: Build) -> list[Accuracy]:
-        count = len(build.simulated)
-        exact = _outputs(self.job, self.source, self.samples()[:count]) if count else []
-        return findings.accuracy(label, exact, build)
-
-
-def _outputs(job: Job, source: Source, samples: Sequence[Sample]) -> list[Sample]:
-    names = [value.name for value in source.model.graph.output]
-    try:
-        with Slot(job.runtime, [source]) as slot:
-            return [slot.run(sample).fetch(names) for sample in samples]
-    except RuntimeFailure as failure:
-        raise ToolkitError(f"onnxruntime cannot compute data for the toolkit: {failure}") from None
+        if not build.simulated or self.job.options.data is None:
+            return []
+        exact = outputs_of(self.job, self.source, self.tests)
+        return simulated_accuracy(label, exact, build.simulated, output_parts(self.job))
 
 
 def _subject(job: Job, attempt: Attempt) -> _Subject:
-    return _Subject(job, attempt.result.main, attempt.result.before, bool(job.options.rknn))
+    return _Subject(job, attempt.result.main, attempt.result.before)
 
 
 def confirm_as_written(job: Job, target: Target, report: Report) -> None:
@@ -123,6 +112,8 @@ def confirmed(job: Job, target: Target, attempt: Attempt) -> Attempt:
         if job.options.memory and build.runs_on(target):
             attempt, build = _within_memory(search, attempt, build)
         report, result = attempt.report, attempt.result
+        if report.cost_before and before.outcome == "built":
+            memory.time_loading(report.cost_before, before)
         report.compiled_before, report.repairs = findings.figures(before), search.repairs
         report.accuracy += original.accuracy("original", before)
         report.accuracy += _subject(job, attempt).accuracy("legalized", build)
@@ -131,6 +122,8 @@ def confirmed(job: Job, target: Target, attempt: Attempt) -> Attempt:
             result.region = anonymous(search.regions(attempt).cut(failing)[0])
         _believe(report, result.main, build, compiler, failing[-1] if failing else None)
         memory.judge(job, target, attempt, build)
+        report.findings += findings.noise_findings(report.accuracy) if build.file else []
+        report.fits = not report.errors
         attempt.build, result.rknn = build, build.file if report.fits else b""
     return attempt
 
@@ -198,8 +191,14 @@ def _believe(
     """The compiler knows best where a layer lands. The manual's limits still stand."""
     target = compiler.target
     if build.outcome == "built":
-        kept = [each for each in report.findings if not each.id.startswith("op.")]
-        report.findings = kept + findings.cpu_findings(source, build, target)
+        predicted = {each.node: each for each in report.errors}
+        found = findings.cpu_findings(source, build, target)
+        for each in found:
+            if each.severity == "error" and each.node in predicted:
+                each.advice, each.origin = predicted[each.node].advice, predicted[each.node].origin
+        report.findings = [
+            each for each in report.findings if not each.id.startswith("op.")
+        ] + found
     else:
         op, name, origin = (blamed.op, blamed.name, blamed.origin) if blamed else ("model", "", "")
         message = findings.failure_of(build, target)

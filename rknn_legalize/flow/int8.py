@@ -16,6 +16,7 @@ from rknn_legalize.records import Int8Estimate, Noise
 from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.rewrite.driver import Driver
 from rknn_legalize.targets import Target, precisions_of
+from rknn_legalize.targets.quantized import suited_to
 from rknn_legalize.verify.runtime import RuntimeFailure
 from rknn_legalize.verify.slots import Slot
 
@@ -26,8 +27,7 @@ CAUSES = 8
 
 
 def _applies(job: Job, target: Target) -> bool:
-    quantized = any(node.op_type == "QuantizeLinear" for node in job.source.model.graph.node)
-    return job.options.data is not None and target.precision == "int8" and not quantized
+    return job.options.data is not None and suited_to(job.imported().graph, target).calibrates
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """A loaded model, which can be checked or legalized for any number of targets."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +10,11 @@ import onnx
 
 from rknn_legalize.errors import LegalizeError, ModelError, UsageError, VerificationError, unknown
 from rknn_legalize.formats import interface
+from rknn_legalize.formats.data import Data, read_data
 from rknn_legalize.formats.files import Source, read
 from rknn_legalize.formats.importer import Imported, import_graph
-from rknn_legalize.formats.samples import Sample, Samples, given_samples, spread
+from rknn_legalize.formats.pixels import Pixels, pixel_inputs
+from rknn_legalize.formats.samples import Sample, spread
 from rknn_legalize.formats.save import write_scratch
 from rknn_legalize.formats.spilling import spill
 from rknn_legalize.formats.tidy import opset_of, tidy
@@ -23,7 +25,7 @@ from rknn_legalize.passes import RULES
 from rknn_legalize.precision.bench import Bench
 from rknn_legalize.targets import LIMITS, Target
 from rknn_legalize.targets.profile import nearest_toolkit, toolkit_named
-from rknn_legalize.toolkit.runner import find_python, version_in
+from rknn_legalize.toolkit.runner import find_python, installed_version, version_in
 from rknn_legalize.verify.inputs import ORDINARY, Input, drawn
 from rknn_legalize.verify.reference import reference_of
 from rknn_legalize.verify.runtime import Runtime, RuntimeFailure
@@ -32,9 +34,10 @@ BENCH_SAMPLES = 16  # that set ranges and judge int8; they are held in memory
 
 
 def _release(options: Options) -> str | None:
-    """The toolkit's version: that of the one which will build, or else the one asked for."""
+    """The toolkit's version: that which will build, or the one asked for, or the one at hand."""
     if not options.builds:
-        return options.toolkit
+        at_hand = None if options.toolkit else installed_version(options.toolkit_python)
+        return nearest_toolkit(at_hand) if at_hand else options.toolkit
     found = version_in(python := find_python(options.toolkit_python))
     if options.toolkit and toolkit_named(options.toolkit) != found:
         raise UsageError(f"--toolkit is {options.toolkit}, but {python} has rknn-toolkit2 {found}")
@@ -94,22 +97,29 @@ class Job:
         return first or import_graph(self.source, self.runtime.evaluate)
 
     @cached_property
+    def data(self) -> Data:
+        """The user's, or else the ordinary random samples."""
+        options, inputs = self.options, {name: self.types[name] for name in self.inputs}
+        if options.data is not None:
+            return read_data(options, inputs)
+        pixels = pixel_inputs(inputs, options, {}, []) if options.keeps_build else {}
+        return Data([drawn(self.inputs, kind, options.seed) for kind in ORDINARY], pixels)
+
+    @property
     def samples(self) -> Sequence[Sample]:
-        """The user's, or else the ordinary random ones."""
-        options = self.options
-        if options.data is None:
-            return [drawn(self.inputs, kind, options.seed) for kind in ORDINARY]
-        inputs = {name: self.types[name] for name in self.inputs}
-        return given_samples(options, inputs)
+        return self.data.samples
+
+    @property
+    def pixels(self) -> Mapping[str, Pixels]:
+        return self.data.pixels
 
     @cached_property
     def bench(self) -> Bench:
         return Bench(self.runtime, self.source, list(spread(self.samples, BENCH_SAMPLES)))
 
     @property
-    def data_files(self) -> tuple[Path, ...]:
-        samples = vars(self).get("samples")
-        return samples.files if isinstance(samples, Samples) else ()
+    def data_files(self) -> Sequence[Path]:
+        return self.data.files if "data" in vars(self) else ()
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:

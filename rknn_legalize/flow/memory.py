@@ -1,10 +1,12 @@
 """Whether the model fits in memory, and the search for forms that need less."""
 
+from dataclasses import replace
+
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.rewriting import Attempt, rewrite
 from rknn_legalize.ir.graph import Graph, Node
 from rknn_legalize.ir.operators import ACTIVATIONS
-from rknn_legalize.legality.cost import peak_memory
+from rknn_legalize.legality.cost import load_times_ms, peak_memory
 from rknn_legalize.passes.strips import COUNTS, is_local, run_in_strips
 from rknn_legalize.records import Cost, Finding, Report, megabytes
 from rknn_legalize.rewrite.decisions import Plan, Remedy
@@ -68,11 +70,12 @@ def planned(job: Job, target: Target, plan: Plan) -> Plan:
     if not (limit := job.options.memory_bytes) or job.options.builds:
         return plan
     attempt = rewrite(job, target, plan)
-    return _shrunk(job, target, attempt, limit - _cost(attempt).weight_bytes)
+    cost = _cost(attempt)
+    return _shrunk(job, target, attempt, limit - cost.weight_bytes - cost.command_bytes)
 
 
 def corrected(job: Job, target: Target, attempt: Attempt, build: Build) -> Plan:
-    room = job.options.memory_bytes - build.log.weight_bytes
+    room = job.options.memory_bytes - build.log.weight_bytes - build.command_bytes
     if build.log.memory_bytes <= room:
         return attempt.plan
     return _shrunk(
@@ -80,23 +83,36 @@ def corrected(job: Job, target: Target, attempt: Attempt, build: Build) -> Plan:
     )
 
 
+def time_loading(cost: Cost, build: Build) -> None:
+    cost.load_ms_emmc, cost.load_ms_sd = load_times_ms(build.file_bytes, len(build.log.layers))
+
+
 def judge(job: Job, target: Target, attempt: Attempt, build: Build | None) -> None:
-    cost, log = _cost(attempt), build.log if build and build.outcome == "built" else None
-    sizes = (log.weight_bytes, log.memory_bytes) if log else (cost.weight_bytes, cost.memory_bytes)
-    report_on(attempt.report, attempt.graph, target, job.options.memory_bytes, *sizes)
+    """With a build, its own sizes count, and the time to load is that of its file."""
+    report, cost = attempt.report, _cost(attempt)
+    if build and build.outcome == "built":
+        time_loading(cost, build)
+        cost = replace(
+            cost,
+            weight_bytes=build.log.weight_bytes,
+            command_bytes=build.command_bytes,
+            memory_bytes=build.log.memory_bytes,
+        )
+    report_on(report, attempt.graph, target, job.options.memory_bytes, cost)
 
 
-def report_on(
-    report: Report, graph: Graph, target: Target, limit: int, weights: int, working: int
-) -> None:
-    pool = target.memory_pool
-    if weights + working <= (limit or (pool.size if pool else weights + working)):
+def report_on(report: Report, graph: Graph, target: Target, limit: int, cost: Cost) -> None:
+    pool, on_host = target.memory_pool, sum(part.memory_bytes for part in report.host_parts)
+    total = cost.weight_bytes + cost.command_bytes + cost.memory_bytes + (on_host if limit else 0)
+    if total <= (limit or (pool.size if pool else total)):
         return
     tensors = peak_memory(graph, target).tensors
     largest = sorted(tensors, key=tensors.__getitem__, reverse=True)[:3]
     need = (
-        f"needs {megabytes(weights + working)}: {megabytes(weights)} of weights and "
-        f"{megabytes(working)} to work in, at its peak for "
+        f"needs {megabytes(total)}: {megabytes(cost.weight_bytes)} of weights, "
+        f"{megabytes(cost.command_bytes)} of register commands, "
+        + (f"{megabytes(on_host)} for the host's parts, " if limit and on_host else "")
+        + f"and {megabytes(cost.memory_bytes)} to work in, at its peak for "
         + ", ".join(f'"{t.name}" ({megabytes(tensors[t])})' for t in largest)
     )
     if not limit and pool:

@@ -2,13 +2,18 @@
 
 from rknn_legalize.errors import VerificationError
 from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.result import Result
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.interface import fix_values
-from rknn_legalize.formats.result import Result
+from rknn_legalize.formats.samples import Sample, spread
+from rknn_legalize.ir.graph import Tensor
 from rknn_legalize.partition import remainder
 from rknn_legalize.records import HostPart
+from rknn_legalize.verify.inputs import ORDINARY, Input, drawn
 from rknn_legalize.verify.runtime import RuntimeFailure
 from rknn_legalize.verify.slots import Slot
+
+C_SAMPLES = 16  # they are held in memory until the C is written
 
 
 def add_remainders(job: Job, result: Result) -> None:
@@ -34,6 +39,37 @@ def add_remainders(job: Job, result: Result) -> None:
     for role, part in (("head", result.before), ("tail", result.after)):
         if getattr(options, f"host_{role}") and not part:
             report.notes.append(f"No {role} was cut off for the host, so none is written.")
+
+
+def add_host_samples(job: Job, result: Result) -> None:
+    """What reaches each part for the host, to compare its C on. Drawn, where that is not known."""
+    for role, part in (("head", result.before), ("tail", result.after)):
+        if not part:
+            continue
+        values = {value.name: Tensor.of_type(value.type) for value in part.model.graph.input}
+        earlier = [each for each in (result.before, result.main) if each and role == "tail"]
+        if role == "head" and job.options.inputs:  # the samples are for the tensors behind it
+            result.host_samples[role] = _drawn_for(values, job)
+            continue
+        earlier = earlier[-1:] if job.options.inputs else earlier
+        try:
+            with Slot(job.runtime, earlier) as slot:
+                samples = spread(job.samples, C_SAMPLES)
+                result.host_samples[role] = [slot.run(each).fetch(values) for each in samples]
+        except RuntimeFailure:  # as behind a custom operator
+            result.host_samples[role] = _drawn_for(values, job)
+
+
+def _drawn_for(values: dict[str, Tensor], job: Job) -> list[Sample]:
+    """None, if a shape is symbolic."""
+    known = {}
+    for name, tensor in values.items():
+        shape = job.options.input_shapes.get(name)
+        known[name] = Tensor(tensor.dtype, shape) if shape else job.types.get(name, tensor)
+    if not all(tensor.static for tensor in known.values()):
+        return []
+    inputs = {name: Input.of(tensor) for name, tensor in known.items()}
+    return [drawn(inputs, kind, job.options.seed) for kind in ORDINARY]
 
 
 def _listed(job: Job, result: Result, role: str, part: Source) -> Source:

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
+from rknn_legalize.flow.divisions import divisions_of
 from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.result import Result
 from rknn_legalize.formats.export import export, name_everything
-from rknn_legalize.formats.result import Result
 from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.graph import FLOAT, Graph, Tensor
 from rknn_legalize.legality.cost import estimate
 from rknn_legalize.legality.diagnosis import diagnose
 from rknn_legalize.legality.fusion import fused_groups
+from rknn_legalize.legality.nodes import violations
 from rknn_legalize.legality.releases import runtime_warnings
 from rknn_legalize.partition import host, outputs
 from rknn_legalize.passes import RULES
@@ -28,9 +30,6 @@ from rknn_legalize.targets.forms import placement_of
 from rknn_legalize.targets.interface import repeated_outputs
 from rknn_legalize.targets.quantized import suited_to
 from rknn_legalize.toolkit.runner import Build
-from rknn_legalize.verify.probes import produced, with_probes
-from rknn_legalize.verify.runtime import RuntimeFailure
-from rknn_legalize.verify.slots import Slot
 
 
 @dataclass
@@ -73,7 +72,7 @@ def rewrite(job: Job, target: Target, plan: Plan, exact: bool = False) -> Attemp
     joined = _split_or_warn(job, graph, driver, report)
     graph = _tuned(graph, driver, job.bench if job.options.tune_int8 else None)
     if approximate and not exact:
-        graph, report.approximations = approximated(graph, target, job.bench)
+        graph, report.approximations = approximated(graph, target, job.bench.on(job.samples))
         driver.target = target
         driver.run(graph)
     target = driver.target
@@ -85,7 +84,7 @@ def rewrite(job: Job, target: Target, plan: Plan, exact: bool = False) -> Attemp
     report.findings = diagnose(parts.main, target, driver.declined)
     host.suggest(report.findings, parts.main, target)
     if not approximate:
-        _suggest_approximation(report.findings, parts.main, driver)
+        suggest_approximation(report.findings, parts.main, driver)
     report.fits, report.rewrites = not report.errors, driver.log
     report.warnings += driver.trips + float16.constant_warnings(parts.main, target)
     report.cost_after = estimate(parts.main, target)
@@ -122,14 +121,21 @@ def _tuned(graph: Graph, driver: Driver, bench: Bench | None) -> Graph:
     return graph
 
 
-def _suggest_approximation(findings: list[Finding], graph: Graph, driver: Driver) -> None:
-    stuck = {each.node: each for each in findings if each.id == "op.unsupported"}
+def suggest_approximation(findings: list[Finding], graph: Graph, driver: Driver) -> None:
+    """For the findings that stem from a node of which all that is stuck would then fit."""
     lenient = Driver(RULES, driver.target.approximating(), driver.evaluate)
-    helped: dict[tuple[str, str], bool] = {}  # one of each kind is tried
-    for node in (node for node in graph.nodes() if node.name in stuck and node.static):
-        if (kind := (node.kind, stuck[node.name].message)) not in helped:
-            helped[kind] = lenient.would_fit(node)
-        stuck[node.name].advice += "; --approximate --data would replace it" * helped[kind]
+    origins = {each.origin for each in findings if each.severity == "error"}
+    by_kind: dict[tuple[object, ...], bool] = {}  # one of each kind is tried
+    helped: dict[str, bool] = {}
+    for node in graph.nodes():
+        found = violations(node, driver.target) if node.origin in origins and node.static else []
+        if errors := [each for each in found if each.severity == "error"]:
+            if (kind := (node.kind, *errors)) not in by_kind:
+                by_kind[kind] = lenient.would_fit(node)
+            helped[node.origin] = helped.get(node.origin, True) and by_kind[kind]
+    for each in findings:
+        if each.severity == "error" and helped.get(each.origin):
+            each.advice += "; --approximate --data would replace it"
 
 
 def describe(report: Report, graph: Graph, target: Target) -> None:
@@ -140,34 +146,16 @@ def describe(report: Report, graph: Graph, target: Target) -> None:
     report.warnings += runtime_warnings(graph, target)
 
 
-def _peaks_of_original(job: Job, names: list[str]) -> dict[str, float]:
-    """The largest magnitude of these tensors on the samples, where they can be computed."""
-    peaks = dict.fromkeys(sorted(produced(job.reference).intersection(names)), 0.0)
-    if not peaks:
-        return {}
-    try:
-        with Slot(job.runtime, [with_probes(job.reference, peaks)]) as original:
-            for sample in job.samples[:1] if job.options.data is None else job.bench.samples:
-                for name, (low, high) in original.run(sample).extremes(peaks).items():
-                    peaks[name] = max(peaks[name], -low, high)
-    except RuntimeFailure:
-        return {}  # verification reports why
-    return peaks
-
-
 def _split_or_warn(job: Job, graph: Graph, driver: Driver, report: Report) -> dict[str, str]:
     """The warning for each output that needs one, should the chip compute it."""
-    joined = outputs.joined_outputs(graph)
-    peaks = _peaks_of_original(job, [part.name for each in joined for part in each.parts])
-    unlike = [(each, span) for each in joined if (span := outputs.unlike_range(each, peaks))]
+    unlike = [each for each in divisions_of(job, graph) if each.is_unlike]
     if job.options.split_outputs:
-        chosen = [each for each, _ in unlike]
-        declared, report.split_outputs = outputs.split_outputs(graph, chosen, driver.evaluate)
+        declared, report.split_outputs = outputs.split_outputs(graph, unlike, driver.evaluate)
         driver.redeclare(graph, declared)
-        report.notes += [] if chosen else ["No output joins parts of very different range."]
-    elif report.precision == "int8":
-        return {each.name: outputs.joined_warning(each, *span) for each, span in unlike}
-    return {}
+        report.notes += [] if unlike else ["No output joins parts of very different range."]
+    if report.precision != "int8":
+        return {}
+    return {each.output: outputs.joined_warning(each) for each in unlike}
 
 
 def _separate_outputs(graph: Graph, driver: Driver) -> None:

@@ -7,10 +7,10 @@ from rknn_legalize.flow.approximation import dequantize
 from rknn_legalize.flow.checking import predict
 from rknn_legalize.flow.confirming import confirm_as_written, confirmed
 from rknn_legalize.flow.job import Job
-from rknn_legalize.flow.remainders import add_remainders
+from rknn_legalize.flow.remainders import add_host_samples, add_remainders
+from rknn_legalize.flow.result import Result
 from rknn_legalize.flow.verifying import verified
-from rknn_legalize.formats.result import Result
-from rknn_legalize.records import Noise, Report
+from rknn_legalize.records import DataRead, Noise, Report
 from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.targets import Target
 
@@ -39,6 +39,9 @@ def legalize(job: Job, target: Target) -> Result:
         int8.report_on(job, target, attempt, untuned)
         board.describe(job, target, attempt)
         add_remainders(job, attempt.result)
+        add_host_samples(job, attempt.result)
+        if job.options.data is not None:
+            attempt.report.data = DataRead(len(job.samples), job.data.passed_over)
     attempt.result.rknn_path = (
         job.options.rknn if isinstance(job.options.rknn, str | Path) else None
     )

@@ -81,6 +81,7 @@ def fix_shapes(source: Source, shapes: Mapping[str, Sequence[int]], notes: list[
             if dim.dim_param.isidentifier():
                 symbols[dim.dim_param] = size
             dim.dim_value = size
+    unfixed = {}
     for value in graph.input:
         kind, spelled = value.type.tensor_type, _spelled(value) or "of unknown rank"
         for dim in kind.shape.dim:
@@ -91,12 +92,13 @@ def fix_shapes(source: Source, shapes: Mapping[str, Sequence[int]], notes: list[
             kind.shape.dim[0].dim_value = 1
             notes.append(f'The symbolic batch of the input "{value.name}" was set to 1.')
         elif free or not kind.HasField("shape"):
-            raise UsageError(
-                f'the input "{value.name}" is {spelled}, and the toolkit needs fixed sizes: '
-                f"give them with --input-shape {value.name}=DIMxDIMx..."
-            )
+            unfixed[value.name] = spelled
         if Tensor.of_type(value.type).size > MAX_ELEMENTS:
             raise ModelError(f'the input "{value.name}" has more than {MAX_ELEMENTS} elements')
+    if unfixed:
+        listed = ", ".join(f'the input "{name}" is {spelled}' for name, spelled in unfixed.items())
+        flags = " ".join(f"--input-shape {name}=DIMxDIMx..." for name in unfixed)
+        raise UsageError(f"{listed}, and the toolkit needs fixed sizes: give them with {flags}")
     return symbolic
 
 

@@ -180,16 +180,21 @@ class Transaction:
                 file.close()
 
 
-def _give_name(file: BinaryIO, path: Path, mode: int | None) -> None:
+def _link(file: BinaryIO, path: Path) -> None:
     folder = os.open(path.parent, os.O_RDONLY)
     try:  # a folder descriptor makes Python call linkat, which can follow the link
         os.link(f"/proc/self/fd/{file.fileno()}", path.name, dst_dir_fd=folder)
-    except OSError:
+    finally:
+        os.close(folder)
+
+
+def _give_name(file: BinaryIO, path: Path, mode: int | None) -> None:
+    try:
+        _link(file, path)
+    except (OSError, NotImplementedError):  # only Linux names an open file
         file.seek(0)
         with path.open("wb") as copy:
             shutil.copyfileobj(file, copy)
-    finally:
-        os.close(folder)
     if mode is not None:
         path.chmod(mode)
 

@@ -222,9 +222,9 @@ def mark_uses(graph: Graph) -> None:
 
 def _magnified_by(node: Node) -> list[Tensor]:
     if node.kind == "Div":
-        return node.inputs[not node.magnified :]
+        return list(node.inputs) if node.magnified else node.inputs[1:]
     if node.kind == "Pow" and (node.inputs[1].scalar or 0) >= 1:
-        return node.inputs[: node.magnified]
+        return [node.x] if node.magnified else []
     magnifies = node.kind in _MAGNIFIERS or (node.magnified and _keeps_small_values(node))
     return list(node.inputs) if magnifies else []
 
@@ -266,7 +266,7 @@ def is_additive_mask(tensor: Tensor) -> bool:
     """Whether the input is added to computed scores on their way to a Softmax."""
     if tensor.dtype is None or tensor.dtype.kind != "f":
         return False
-    moves = MOVES | {"Cast", "Clip", "Concat"}
+    moves = MOVES | {"Cast", "Clip", "Max", "Concat"}
     for add, _ in _uses(tensor, moves | {"Add"}):
         if add.kind == "Add" and any(map(_is_score, add.inputs)):
             if any(node.kind == "Softmax" for node, _ in _uses(add.y, moves | {"Add"})):

@@ -14,6 +14,7 @@ from rknn_legalize.ir.window import WINDOW_OPS, window_of
 from rknn_legalize.legality.fusion import fused_into
 from rknn_legalize.records import Cost
 from rknn_legalize.targets import Target
+from rknn_legalize.targets.concats import ragged_channels
 from rknn_legalize.targets.forms import placement_of
 from rknn_legalize.targets.transposes import transpose_fits
 from rknn_legalize.targets.traps import may_leave_the_npu
@@ -21,6 +22,7 @@ from rknn_legalize.targets.traps import may_leave_the_npu
 LAYER_CYCLES = 300  # not in the compiler's table: what keeps rules from making countless layers
 CPU_CYCLES = (50_000, 60)  # a guess, for a hand-over and per element; it only ranks rewrites
 POSITION_BLOCK = 16  # the layer table's cycles rise in steps of this many positions
+LAYER_COMMANDS = 6_000  # bytes; seven networks took from 1.6 to 11 kB a layer, on two families
 TILING_COST = 6  # a guess for a Transpose in tiles: Slices, two barriers each, and a Concat
 # With the terms of load_time_ms, from the article that docs/measurements.md names.
 STORAGE_BYTES_PER_MS = {"emmc": 300_000, "sd": 30_000}
@@ -130,9 +132,20 @@ def replacement_cost(nodes: list[Node], target: Target) -> float:
     return sum(_node_cost(node, target) for node in nodes) + engine.moving(largest)
 
 
-def load_time_ms(weight_bytes: float, operators: int, storage: str) -> float:
-    """Header, weights, operators, metadata and the driver's start."""
-    return 0.05 + weight_bytes / STORAGE_BYTES_PER_MS[storage] + 0.05 * operators + 0.1 + 3
+def load_time_ms(file_bytes: float, operators: int, storage: str) -> float:
+    """Header, weights and commands, operators, metadata and the driver's start."""
+    return 0.05 + file_bytes / STORAGE_BYTES_PER_MS[storage] + 0.05 * operators + 0.1 + 3
+
+
+def load_times_ms(file_bytes: float, operators: int) -> tuple[float, float]:
+    """From eMMC and from an SD card."""
+    emmc, sd = (round(load_time_ms(file_bytes, operators, on), 1) for on in STORAGE_BYTES_PER_MS)
+    return emmc, sd
+
+
+def command_bytes(node: Node, target: Target) -> int:
+    """The register commands that drive the layer. They are stored and loaded like weights."""
+    return LAYER_COMMANDS + ragged_channels(node) ** 2 * _engine(target).element_bytes
 
 
 def _weight_bytes(node: Node, engine: Engine) -> int:
@@ -168,10 +181,13 @@ def peak_memory(graph: Graph, target: Target) -> Peak:
 def estimate(graph: Graph, target: Target) -> Cost:
     engine, nodes, cycles = _engine(target), graph.nodes(), Counter[str]()
     layers = [node for node in nodes if not fused_into(node, target) and not is_constant(node.y)]
-    for node in layers:
+    for node in filter(_as_convolution, layers):  # the compiler gives the others no cycles
         cycles[node.origin] += round(layer_cycles(node, target))
     weights = sum(_weight_bytes(node, engine) for node in layers)
     traffic = weights + sum(_traffic(node, engine) for node in layers)
-    emmc, sd = (round(load_time_ms(weights, len(nodes), kind), 1) for kind in STORAGE_BYTES_PER_MS)
+    commands = sum(command_bytes(node, target) for node in layers)
+    emmc, sd = load_times_ms(weights + commands, len(nodes))
     memory = peak_memory(graph, target).size
-    return Cost(len(nodes), cycles.total(), traffic, weights, memory, emmc, sd, dict(cycles))
+    return Cost(
+        len(nodes), cycles.total(), traffic, weights, memory, emmc, sd, dict(cycles), commands
+    )

@@ -17,8 +17,8 @@ from rknn_legalize.ir.operators import MOVES
 from rknn_legalize.ir.window import CONVOLUTIONS
 from rknn_legalize.precision.bench import Bench, Range, overall
 from rknn_legalize.precision.levels import scale_and_zero_point
+from rknn_legalize.precision.measure import decibels
 
-PERFECT = 100.0  # dB, for an output with no error
 BISECTIONS = 24  # each takes two runs of the model
 _LAYERS = (*CONVOLUTIONS, "MatMul", "Gemm")
 _KEEP_THEIR_SCALE = MOVES | {"MaxPool", "GlobalMaxPool", "Pad"}
@@ -90,14 +90,6 @@ def _weights(node: Node) -> dict[int, np.ndarray]:
         elif node.kind in ("Add", "Sub", "Mul") and max(tensor.shape) < tensor.size:
             found[index] = rounded_weight(tensor.data, None)
     return found
-
-
-def decibels(want: Sequence[np.ndarray], got: Sequence[np.ndarray]) -> float:
-    exact, near = (np.array(each, float) for each in (want, got))
-    finite = np.isfinite(exact)  # a mask's infinity is no signal
-    exact, near = exact[finite], np.nan_to_num(near[finite], posinf=0, neginf=0)
-    signal, noise = np.square(exact).sum(), np.square(exact - near).sum()
-    return min(float(10 * (np.log10(max(signal, 1e-30)) - np.log10(max(noise, 1e-300)))), PERFECT)
 
 
 @dataclass

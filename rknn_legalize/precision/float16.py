@@ -9,6 +9,7 @@ from rknn_legalize.ir.halves import LARGEST, lost_constants
 from rknn_legalize.ir.operators import MOVES
 from rknn_legalize.targets import Target
 
+VANISHING = float(np.finfo("float16").smallest_subnormal) / 2  # below this it rounds to 0
 _MASKING = MOVES | {"Add", "Mul", "Where", "Clip", "Concat", "Cast", "MaxPool"}
 
 
@@ -51,8 +52,9 @@ def overflow_warnings(peaks: Mapping[str, float]) -> list[str]:
 
 
 def _matters(node: Node, constant: Tensor) -> bool:
-    if np.abs(constant.array).max() <= LARGEST:  # a tiny one matters where it keeps a value from 0
-        return node.kind not in ("Add", "Sub") or constant.size == 1
+    peak = np.abs(constant.array).max()
+    if peak <= LARGEST:  # a tiny one matters where it keeps a value from 0
+        return peak < VANISHING and (node.kind not in ("Add", "Sub") or constant.size == 1)
     # As a factor, infinity would meet a mask's zeros.
     return node.kind == "Mul" or not (node.kind == "Clip" or _only_masks(node.y))
 
@@ -60,8 +62,10 @@ def _matters(node: Node, constant: Tensor) -> bool:
 def constant_warnings(graph: Graph, target: Target) -> list[str]:
     nodes = graph.nodes() if target.precision == "fp16" else []
     lost = [(node, each) for node in nodes for each in lost_constants(node) if _matters(node, each)]
+    if not lost:
+        return []
+    node, peak = lost[0][0], np.abs(lost[0][1].array).max()
     return [
-        f'{node.op} "{node.name}" has a constant of {np.abs(constant.array).max():.3g}, which '
-        f"float16 cannot hold ({len(lost)} in all). An fp16 build may give infinity or NaN there."
-        for node, constant in lost[:1]
+        f'{node.op} "{node.name}" has a constant of {peak:.3g}, which float16 cannot hold '
+        f"({len(lost)} in all). An fp16 build makes it {'infinite' if peak > LARGEST else '0'}."
     ]

@@ -43,12 +43,10 @@ def draw(steps: list[Step]) -> Drawing:
     return Drawing(width, len(counts) * down - GAP[1] + 2, boxes, edges)
 
 
-def layer_costs(report: Report) -> list[tuple[str, list[int]]]:
-    """The costliest of the original's nodes, with their cycles before and after."""
-    costs = [cost.layers for cost in (report.cost_before, report.cost_after) if cost]
-    names = dict.fromkeys(name for layers in costs for name in layers)
-    rows = [(name, [layers.get(name, 0) for layers in costs]) for name in names]
-    return sorted((row for row in rows if max(row[1])), key=lambda row: -max(row[1]))[:CHARTED]
+def layer_costs(report: Report) -> list[tuple[str, int]]:
+    """The original's nodes whose layers cost most."""
+    cost = report.cost_after or report.cost_before
+    return (+Counter(cost.layers)).most_common(CHARTED) if cost else []
 
 
 def _as_text(value: object) -> object:

@@ -61,7 +61,7 @@ class Terminal:
     def summary(self, report: Report, source: Path, written: Sequence[Path]) -> None:
         chatty = self.verbosity >= 0
         if chatty or not report.fits:
-            outcome = "; nothing written" * bool(report.verification)
+            outcome = "; nothing written" if report.verification else ""
             outcome = f"; wrote {' and '.join(map(str, written))}" if written else outcome
             self.line(
                 f"{source.name}: {wording.verdict(report)}{outcome}",
@@ -94,7 +94,7 @@ class Terminal:
 
     def findings(self, findings: list[Finding]) -> None:
         groups = wording.by_cause(findings)
-        blocking = sum(group[0].severity == "error" for group in groups)
+        blocking = len([group for group in groups if group[0].severity == "error"])
         shown, rest = self.shortened(groups, max(blocking, 2))
         advice: dict[str, None] = {}
         for group in shown:
@@ -118,8 +118,9 @@ class Terminal:
             self.line(f"try: {each}")
 
     def details(self, report: Report, for_board: bool) -> None:
-        for line in wording.interface_lines(report):
-            self.line(line)
+        for lines in (wording.data_lines, wording.cpu_lines, wording.interface_lines):
+            for line in lines(report):
+                self.line(line)
         if report.fused:
             self.line(f"Fused by the compiler: {wording.counted(len(report.fused), 'group')}")
             for group in report.fused if self.verbosity > 0 else ():
@@ -131,13 +132,8 @@ class Terminal:
             )
         for line in wording.int8_lines(report, self.verbosity > 0):
             self.line(line)
-        for each in report.accuracy:
-            worst = max(each.channel_errors)
-            self.line(
-                f'Simulated, {each.model} "{each.output}": cosine {each.cosine:.5f}, worst channel '
-                f"{each.channel_errors.index(worst)} off by {worst:.1%} of its range, "
-                f"top-1 agreement {each.top1:.0%}"
-            )
+        for line in wording.accuracy_lines(report):
+            self.line(line)
         self.table(
             [("", "before", "after") if checked else ("", "as it is"), *wording.cost_rows(report)],
             "<>>",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from rknn_legalize.records import Finding, Report, Rewrite, SplitOutput, megabytes
+from rknn_legalize.records import Finding, Port, Report, Rewrite, SplitOutput, megabytes
 
 BOARD = "Figures are estimates; nothing was measured on a board."
 
@@ -62,8 +62,8 @@ def cost_rows(report: Report) -> list[tuple[str, ...]]:
     costs = [cost for cost in (report.cost_before, report.cost_after) if cost]
     rows = [
         ("operators", *(f"{cost.operators:,}" for cost in costs)),
-        ("estimated cycles", *(f"{cost.cycles:,}" for cost in costs)),
         ("weights", *(megabytes(cost.weight_bytes) for cost in costs)),
+        ("register commands", *(megabytes(cost.command_bytes) for cost in costs)),
         ("working memory", *(megabytes(cost.memory_bytes) for cost in costs)),
         ("load from eMMC / SD", *(f"{c.load_ms_emmc:.0f} / {c.load_ms_sd:.0f} ms" for c in costs)),
     ]
@@ -72,6 +72,7 @@ def cost_rows(report: Report) -> list[tuple[str, ...]]:
         for label, field in (
             ("cycles", "cycles"),
             ("weights", "weight_bytes"),
+            ("commands", "command_bytes"),
             ("memory", "memory_bytes"),
             (".rknn file", "file_bytes"),
         ):
@@ -95,11 +96,46 @@ def interface_lines(report: Report) -> list[str]:
     """How to put the written parts together again."""
     lines = [
         f'"{split.output}" is now {_parts(split)}: concatenate them on axis {split.axis}'
+        + (", and take the report's `order` along it" if split.order else "")
         for split in report.split_outputs
     ]
     for part in report.host_parts:
         ends = f"{', '.join(part.inputs)} -> {', '.join(part.outputs)}"
         lines.append(f"Host {part.role}, {counted(part.operators, 'operator')}: {ends}")
+        if part.function and part.c_error is None:
+            lines.append(f"  {part.function}() was not compiled or compared: no C compiler found")
+        elif part.function:
+            lines.append(
+                f"  {part.function}() was compiled and compared with the ONNX: "
+                f"largest error {part.c_error:.1e}"
+            )
+    return lines
+
+
+def data_lines(report: Report) -> list[str]:
+    if not (data := report.data):
+        return []
+    samples, files = counted(data.samples, "sample"), counted(data.passed_over, "file")
+    return [f"Data: {samples} read, {files} passed over"]
+
+
+def cpu_lines(report: Report) -> list[str]:
+    counts = report.compiled.cpu_layer_counts if report.compiled else {}
+    listed = ", ".join(f"{count} {op}" for op, count in counts.items())
+    return [f"On the CPU in this build: {listed}"] if counts else []
+
+
+def accuracy_lines(report: Report) -> list[str]:
+    lines = []
+    for each in report.accuracy:
+        figures = [f"cosine {each.cosine:.5f}"]
+        if each.parts:
+            worst = min(each.parts, key=lambda part: part.decibels)
+            where = f" in {worst.name.removeprefix(each.output + ', ')}" if each.parts[1:] else ""
+            figures.insert(0, f"{worst.decibels:.1f} dB against its variation{where}")
+        if each.top1 is not None:
+            figures.append(f"top-1 agreement {each.top1:.0%}")
+        lines.append(f'Simulated, {each.model} "{each.output}": {", ".join(figures)}')
     return lines
 
 
@@ -119,7 +155,7 @@ def repair_lines(report: Report) -> list[str]:
             if repair.nodes
             else "the model"
         )
-        tried = ", ".join(repair.tried[:3]) + ", ..." * (len(repair.tried) > 3)
+        tried = ", ".join(repair.tried[:3]) + (", ..." if repair.tried[3:] else "")
         if repair.cure:
             lines.append(f"Repaired {where} with {repair.cure}")
         else:
@@ -127,6 +163,12 @@ def repair_lines(report: Report) -> list[str]:
                 f"No repair for {where} among {counted(len(repair.tried), 'form')}: {tried}"
             )
     return lines
+
+
+def _layout(port: Port) -> str:
+    if port.layout == "NC1HWC2" and port.native_shape:
+        return f"NC1HWC2, C2 = {port.native_shape[-1]}"
+    return port.layout
 
 
 def port_rows(report: Report) -> list[tuple[str, ...]]:
@@ -140,8 +182,8 @@ def port_rows(report: Report) -> list[tuple[str, ...]]:
                 f"{port.role} {port.index}",
                 printable(port.name),
                 "x".join(map(str, port.shape)),
-                port.layout,
-                "uint8 pixels" if port.pixels else port.dtype,
+                _layout(port),
+                f"uint8 {port.channel_order} pixels" if port.pixels else port.dtype,
                 str(port.row_alignment or ""),
                 "built in" if port.pixels else levels,
             )

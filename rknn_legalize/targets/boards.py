@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rknn_legalize.targets.chips import PICTURE_CHANNELS, RV110X
+from rknn_legalize.targets.chips import RV110X
 
 
 class Pool(NamedTuple):
@@ -19,16 +19,15 @@ def _luckfox(chip: str, ram: str, megabytes: int) -> Pool:
 
 # RK_BOOTARGS_CMA_SIZE in github.com/LuckfoxTECH/luckfox-pico. None was found for other chips.
 POOLS = {"rv1103": _luckfox("rv1103", "64", 24), "rv1106": _luckfox("rv1106", "128 or 256", 66)}
-_ROW_ALIGNMENT = {"rv1106": 16, "rv1103b": 8}
+_ROW_ALIGNMENT = {"rv1106": 16, "rv1103b": 8, "rk2118": 4}
+_ZERO_COPY = (*RV110X, "rk2118")
 
 
-def row_alignment(family: str, channels: int) -> int | None:
-    """The multiple of pixels to which an input's rows are padded, where the manual says."""
-    if family not in RV110X:
-        return None
-    return _ROW_ALIGNMENT[family] if channels in PICTURE_CHANNELS else 1
+def row_alignment(family: str) -> int | None:
+    """The multiple of pixels to which a picture's rows are padded, where the program must."""
+    return _ROW_ALIGNMENT.get(family)
 
 
-def is_documented(family: str, rank: int, dtype: str) -> bool:
-    """Whether the manual describes such an input or output."""
-    return family not in RV110X or (rank == 4 and dtype in ("int8", "uint8"))
+def is_zero_copy(family: str) -> bool:
+    """Whether its runtime only takes and gives tensors as the NPU stores them."""
+    return family in _ZERO_COPY

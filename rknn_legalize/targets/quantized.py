@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rknn_legalize.ir.graph import Graph, Node
+import onnx
+
+from rknn_legalize.ir.graph import Graph, Node, Tensor
 from rknn_legalize.ir.operators import MOVES
 from rknn_legalize.ir.quantized import is_constant
 from rknn_legalize.targets import Target, precisions_of
@@ -32,8 +34,24 @@ def _reads_integers(node: Node) -> bool:
     return bool(node.x.behind(*MOVES, "Pad", "MaxPool").made_by("DequantizeLinear"))
 
 
+def _writes_integers(result: Tensor) -> bool:
+    """The compiler fuses a bias, a Relu or a Clip that stands before the QuantizeLinear."""
+
+    def passes(reader: Node) -> bool:
+        is_bias = reader.kind == "Add" and any(map(is_constant, reader.inputs))
+        fused = reader.kind in (*MOVES, "Relu", "Clip") or (is_bias and result.made_by("MatMul"))
+        return bool(fused) and all(map(_writes_integers, reader.outputs))
+
+    return all(reader.kind == "QuantizeLinear" or passes(reader) for reader in result.readers)
+
+
+def is_quantized_file(model: onnx.ModelProto) -> bool:
+    """As the toolkit sees it: it calibrates no file that dequantizes anything."""
+    return any(node.op_type == "DequantizeLinear" for node in model.graph.node)
+
+
 def suited_to(graph: Graph, target: Target) -> Target:
-    """The target, knowing whether the graph quantizes anything but its weights."""
+    """The target, knowing whether the file stays quantized once stored weights are folded."""
     nodes = (node for node in graph.nodes() if node.kind == "DequantizeLinear")
     return replace(target, quantized_file=any(not is_constant(node.y) for node in nodes))
 
@@ -42,7 +60,8 @@ def quantization_violations(graph: Graph, target: Target) -> Iterator[tuple[Viol
     """At most one: the cause is the file's, whichever node shows it."""
     nodes, precisions = graph.nodes(), precisions_of(target.family)
     pairs = [node for node in nodes if node.kind == "DequantizeLinear"]
-    floats = [node for node in nodes if node.kind in _CONVOLVED and not _reads_integers(node)]
+    layers = [node for node in nodes if node.kind in _CONVOLVED] if pairs else []
+    floats = [node for node in layers if not (_reads_integers(node) and _writes_integers(node.y))]
     if integer := next(filter(is_integer_operator, nodes), None):
         yield Violation("model.quantized", "the toolkit does not read integer operators"), integer
     elif pairs and "int8" not in precisions:

@@ -7,7 +7,7 @@ import json
 import os
 import tempfile
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,18 +16,16 @@ from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.toolkit.install import home
 from rknn_legalize.toolkit.log import Layer, Log
+from rknn_legalize.toolkit.recipe import Recipe
 from rknn_legalize.toolkit.runner import Build
 
-FORMAT = 1  # part of each key, so that entries of another layout are never read
+FORMAT = 2  # part of each key, so that entries of another layout are never read
 
 
-def entry_for(source: Source, samples: Iterable[Sample], *settings: object) -> Path:
-    digest = hashlib.sha256(repr((FORMAT, *settings)).encode())
-    digest.update(source.model.SerializeToString(deterministic=True))
-    for arrays in (source.weights, *samples):
-        for name, array in arrays.items():
-            digest.update(repr((name, array.dtype.str, array.shape)).encode())
-            digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+def entry_for(recipe: Recipe, version: str, tests: Sequence[Sample], keep: bool) -> Path:
+    tested = dataclasses.replace(recipe, source=Source(recipe.source.model, {}), samples=tests)
+    key = FORMAT, version, recipe.fingerprint, recipe.mix, tested.fingerprint, keep
+    digest = hashlib.sha256(repr(key).encode())
     folder = Path(os.environ.get("RKNN_LEGALIZE_CACHE") or home() / "builds")
     return folder / f"{digest.hexdigest()}.npz"
 
@@ -39,7 +37,10 @@ def load(entry: Path) -> Build | None:
             facts = json.loads(archive["facts"].item())
             log = facts.pop("log")
             log["layers"] = [Layer(**each) for each in log["layers"]]
-            simulated = [[archive[name] for name in row] for row in facts.pop("simulated")]
+            simulated = [
+                {name: archive[f"{number}_{position}"] for position, name in enumerate(names)}
+                for number, names in enumerate(facts.pop("simulated"))
+            ]
             return Build(
                 **facts, log=Log(**log), simulated=simulated, file=archive["rknn"].tobytes()
             )
@@ -49,8 +50,12 @@ def load(entry: Path) -> Build | None:
 
 def store(entry: Path, build: Build) -> None:
     """A cache that cannot be written only costs time."""
-    names = [[f"{i}_{j}" for j in range(len(row))] for i, row in enumerate(build.simulated)]
-    arrays = dict(zip(sum(names, []), sum(build.simulated, []), strict=True))
+    names = [list(outputs) for outputs in build.simulated]
+    arrays = {
+        f"{number}_{position}": array
+        for number, outputs in enumerate(build.simulated)
+        for position, array in enumerate(outputs.values())
+    }
     facts = dataclasses.asdict(dataclasses.replace(build, simulated=[])) | {"simulated": names}
     arrays["rknn"] = np.frombuffer(build.file, np.uint8)
     del facts["file"]

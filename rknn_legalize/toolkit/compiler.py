@@ -1,30 +1,23 @@
 """The vendor compiler as a judge: for one target, with a cache and a budget."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from typing import Any
 
-import onnx
-
-from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.samples import Sample
-from rknn_legalize.formats.save import write_scratch
 from rknn_legalize.targets import Target
 from rknn_legalize.toolkit import cache
-from rknn_legalize.toolkit.runner import Build, Scaling, Toolkit
+from rknn_legalize.toolkit.log import Log
+from rknn_legalize.toolkit.recipe import Recipe
+from rknn_legalize.toolkit.runner import Build, SimulatorFailure, Toolkit
 
+BUSY_SHARE = 0.8  # of its time limit, that a build must have computed for to count as a hang
 CPU_LAYER_CYCLES = 100_000  # the table gives them none; a guess, which only ranks builds
 
 
 class BudgetSpent(Exception):
     """The search has had its builds or its time."""
-
-
-def calibrates(model: onnx.ModelProto, target: Target) -> bool:
-    """Whether the toolkit is to quantize it, which it must not do twice."""
-    already = any(node.op_type == "DequantizeLinear" for node in model.graph.node)
-    return target.precision == "int8" and not already
 
 
 @dataclass
@@ -34,6 +27,7 @@ class Compiler:
     announce: Callable[[str], object]
     most_builds: int
     most_seconds: int
+    config: Mapping[str, Any] = field(default_factory=dict)  # what every build gets
     asked: int = 0  # builds, from the cache or not, so that a second run searches as the first did
     made: int = 0
     began: float = field(default_factory=time.monotonic)
@@ -47,33 +41,28 @@ class Compiler:
 
     def build(
         self,
-        source: Source,
-        samples: Sequence[Sample],
+        recipe: Recipe,
         what: str,
-        simulate: int = 0,
-        scaling: Scaling = (),
+        tests: Sequence[Sample] = (),
         keep: bool = False,
         timeout: float | None = None,
     ) -> Build:
-        graph, toolkit, platform = source.model.graph, self.toolkit, self.target.platform
-
-        def ordered() -> Iterator[Sample]:
-            return ({value.name: sample[value.name] for value in graph.input} for sample in samples)
-
-        quantize = calibrates(source.model, self.target)
+        """Simulates the tests. With `keep`, the result holds the .rknn file."""
+        toolkit = self.toolkit
         limit = min(round(timeout or toolkit.timeout), toolkit.timeout)
-        settings = toolkit.version, platform, quantize, simulate, list(scaling), keep
-        entry, self.asked = cache.entry_for(source, ordered(), *settings), self.asked + 1
+        entry, self.asked = cache.entry_for(recipe, toolkit.version, tests, keep), self.asked + 1
         known = cache.load(entry)
-        if known and (known.outcome != "timeout" or known.seconds >= limit):
+        if known and (known.outcome != "timeout" or known.seconds >= BUSY_SHARE * limit):
             return known
         self.announce(
             f"Building {what} with rknn-toolkit2 (build {self.asked} of at most {self.most_builds})"
         )
-        path = write_scratch(source, toolkit.scratch / "model.onnx")
-        build = toolkit.build(
-            path, platform, ordered(), quantize, islice(ordered(), simulate), scaling, keep, limit
-        )
+        build = toolkit.build(recipe, limit)
+        try:
+            build.simulated = [toolkit.simulate(each) for each in tests if build.outcome == "built"]
+        except SimulatorFailure as failure:
+            build = Build("refused", Log(errors=[str(failure)]))
+        build.file = build.file if keep else b""
         cache.store(entry, build)
         self.made += 1
         return build

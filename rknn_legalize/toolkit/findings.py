@@ -1,8 +1,7 @@
 """What a build says, as the report's records."""
 
 import re
-
-import numpy as np
+from collections import Counter
 
 from rknn_legalize.formats.files import Source
 from rknn_legalize.records import Accuracy, Compiled, Finding
@@ -27,8 +26,9 @@ def figures(build: Build) -> Compiled:
     log = build.log
     cpu = sorted({layer.op for layer in log.cpu_layers})
     cycles = sum(layer.cycles for layer in log.layers)
-    sizes = log.weight_bytes, log.memory_bytes, build.file_bytes
-    return Compiled(build.outcome, log.errors[:4], cpu, len(log.layers), cycles, *sizes)
+    sizes = log.weight_bytes, log.memory_bytes, build.file_bytes, build.command_bytes
+    counts = dict(Counter(layer.op for layer in log.layers if layer.device != "NPU"))
+    return Compiled(build.outcome, log.errors[:4], cpu, len(log.layers), cycles, *sizes, counts)
 
 
 def failure_of(build: Build, target: Target) -> str:
@@ -66,26 +66,12 @@ def cpu_findings(source: Source, build: Build, target: Target) -> list[Finding]:
     return found
 
 
-def channel_errors(want: np.ndarray, got: np.ndarray) -> list[float]:
-    """For arrays [sample, ...]: each channel's largest error, relative to its own peak."""
-    if want.ndim < 3:
-        want, got = want.reshape(1, 1, 1, -1), got.reshape(1, 1, 1, -1)
-    others = tuple(axis for axis in range(want.ndim) if axis != 2)
-    peaks = np.abs(want).max(axis=others)
-    errors = np.abs(want - got).max(axis=others) / np.where(peaks, peaks, 1)
-    return [round(float(error), 5) for error in errors]
-
-
-def accuracy(label: str, exact: list[dict[str, np.ndarray]], build: Build) -> list[Accuracy]:
-    rows = []
-    for index, name in enumerate(exact[0] if exact else ()):
-        want = np.stack([outputs[name] for outputs in exact]).astype(float)
-        got = np.stack([outputs[index] for outputs in build.simulated]).astype(float)
-        got = np.nan_to_num(got).reshape(want.shape)
-        norm = np.linalg.norm(want) * np.linalg.norm(got)
-        cosine = float(np.vdot(want, got) / norm) if norm else float(np.array_equal(want, got))
-        agreeing = np.atleast_1d(want.argmax(-1) == got.argmax(-1)) if want.ndim > 1 else [True]
-        rows.append(
-            Accuracy(label, name, cosine, channel_errors(want, got), float(np.mean(agreeing)))
-        )
-    return rows
+def noise_findings(accuracy: list[Accuracy]) -> list[Finding]:
+    parts = [part for each in accuracy if each.model == "legalized" for part in each.parts]
+    message = "in the simulator it has {:.1f} dB against its variation, which is noise"
+    advice = "--deploy, a chip with more precision, or training with quantization"
+    return [
+        Finding("toolkit.accuracy", "error", "output", name, name, message.format(ratio), advice)
+        for name, ratio in ((part.name, part.decibels) for part in parts)
+        if ratio < 6
+    ]

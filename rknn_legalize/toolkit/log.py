@@ -12,6 +12,7 @@ _FAILURE = re.compile(r"(E\s|terminate\s|[\w.]*(?:Error|Exception|Fail|InvalidAr
 _BENIGN = ("Traceback", "toolkit2 version", "Unkown op target", "fallback to cpu")
 _ENDS = ("InputOperator", "OutputOperator")
 _ROW = re.compile(r"(\d+) +(\S+) +(\S+) +(NPU|CPU|GPU) .* \d+/\d+/(\d+) +(?:\S+% +)?(\d+) *(.*)")
+_TENSOR = re.compile(r"\d+ +\S+ +(.+?) +[A-Z]+\d* +(\w+) +\([\d,]*\) +\(([\d,]+)\) *\|.*")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Log:
     weight_bytes: int = 0
     memory_bytes: int = 0
     end_types: dict[str, str] = field(default_factory=dict)  # of the inputs and outputs, by name
+    native_shapes: dict[str, list[int]] = field(default_factory=dict)  # of those in NC1HWC2
 
     @property
     def cpu_layers(self) -> list[Layer]:
@@ -40,8 +42,9 @@ class Log:
         return [layer for layer in layers if layer.device != "NPU"]
 
 
-def read_log(text: str) -> Log:
-    log, rows = Log(), list[Layer]()
+def read_log(text: str, whole: bool = True) -> Log:
+    """The log of a failure is not `whole`: it may end anywhere."""
+    log, rows, native = Log(), list[Layer](), dict[str, list[int]]()
     for line in _STAMP.sub("", _COLOUR.sub("", text)).splitlines():
         content = line.removeprefix("D RKNN: ").strip()
         if "Network Layer Information Table" in line:
@@ -55,14 +58,17 @@ def read_log(text: str) -> Log:
             rows.append(
                 Layer(op, device, int(cycles), int(traffic), name.partition(":")[2], dtype.lower())
             )
+        elif (tensor := _TENSOR.fullmatch(content)) and tensor[2] == "NC1HWC2":
+            native[tensor[1]] = [int(size) for size in tensor[3].split(",")]
         elif total := re.fullmatch(r"Total (Internal|Weight) Memory Size: ([\d.e+]+)KB", content):
             size = round(float(total[2]) * 1024)
             setattr(log, "memory_bytes" if total[1] == "Internal" else "weight_bytes", size)
         elif _FAILURE.match(line) and not any(word in line for word in _BENIGN):
             log.errors.append(line.strip()[:240])
-    if rows and not any(row.op == "OutputOperator" for row in rows):
+    if whole and rows and not any(row.op == "OutputOperator" for row in rows):
         raise ToolkitError("the end of the toolkit's layer table is not understood")
     log.layers = [row for row in rows if row.op not in _ENDS]
     log.end_types = {row.name: row.dtype for row in rows if row.op in _ENDS}
+    log.native_shapes = {name: native[name] for name in log.end_types if name in native}
     log.errors = list(dict.fromkeys(log.errors))
     return log

@@ -13,6 +13,7 @@ from rknn_legalize.ir.graph import Graph, Node, Tensor
 from rknn_legalize.ir.quantized import is_constant
 from rknn_legalize.toolkit.compiler import Compiler
 from rknn_legalize.toolkit.findings import symptoms
+from rknn_legalize.toolkit.recipe import Recipe
 from rknn_legalize.toolkit.runner import Build
 from rknn_legalize.toolkit.shrinking import fewest
 from rknn_legalize.verify.inputs import Input, drawn
@@ -55,12 +56,9 @@ class Regions:
         part, inputs = self.cut(nodes)
         share = len(nodes) / len(self.nodes)
         patience = HANG_SECONDS + self.compiler.toolkit.timeout * share * min(len(nodes) / 500, 1)
-        return self.compiler.build(
-            part,
-            [drawn(inputs)],
-            f"{len(nodes)} of {len(self.nodes)} nodes, {what},",
-            timeout=patience,
-        )
+        recipe = Recipe(part, self.compiler.target, [drawn(inputs)], self.compiler.config)
+        subject = f"{len(nodes)} of {len(self.nodes)} nodes, {what},"
+        return self.compiler.build(recipe, subject, timeout=patience)
 
     def of_origins(self, origins: Collection[str]) -> list[Node]:
         return [node for node in self.nodes if node.origin in origins]

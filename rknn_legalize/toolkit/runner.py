@@ -3,29 +3,38 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rknn_legalize.errors import ToolkitError
+from rknn_legalize.formats.samples import Sample
 from rknn_legalize.targets import Target
+from rknn_legalize.toolkit.calibration import Calibration
 from rknn_legalize.toolkit.log import Log, read_log
+from rknn_legalize.toolkit.recipe import Recipe
 
 INSTALL = (
     "`rknn-legalize --install-toolkit` (or scripts/install-toolkit.sh) sets it up, and prints the "
     "path to give as --toolkit-python or in RKNN_TOOLKIT_PYTHON"
 )
 _ASK_VERSION = "import importlib.metadata as m; print(m.version('rknn-toolkit2'))"
-Scaling = Sequence[tuple[list[float], list[float]]]  # the mean and the deviation, for each input
+_MACHINE_ERRORS = re.compile(
+    r"\[Errno \d+\]|MemoryError|bad_alloc|No space left|ImportError|ModuleNotFoundError"
+)
+_MODEL_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGILL", "SIGTRAP")  # any other is from outside
+SCRATCH_COPIES = 8  # of the weights: the toolkit's dumps of the graph, and the built file
+LEAST_ROOM = 1 << 24  # bytes, for the register commands and the log
 
 
 @dataclass
@@ -33,9 +42,15 @@ class Build:
     outcome: str  # built, error (a file, but also an error line), refused, crashed or timeout
     log: Log
     file_bytes: int = 0
-    simulated: list[list[np.ndarray]] = field(default_factory=list)  # per sample, per output
-    file: bytes = b""  # the .rknn file, if it was asked for
-    seconds: float = 0
+    simulated: list[Sample] = field(default_factory=list)  # the outputs, for each test sample
+    file: bytes = b""  # the .rknn file
+    seconds: float = 0  # of CPU time if it failed, so that a busy machine is not taken for a hang
+    ranges: dict[str, list[float]] = field(default_factory=dict)  # of the ports, if it has a mix
+
+    @property
+    def command_bytes(self) -> int:
+        """The register commands. The log's totals leave them out, and the file holds them."""
+        return max(self.file_bytes - self.log.weight_bytes, 0)
 
     def lacking(self, target: Target) -> list[str]:
         """The CPU layers that the chip's runtime does not have."""
@@ -61,6 +76,16 @@ def version_in(python: str) -> str:
     return done.stdout.split()[-1].partition("+")[0]
 
 
+def installed_version(given: str | Path | None) -> str | None:
+    """Of the toolkit that a build would use, if there is one."""
+    python = find_python(given)
+    with contextlib.suppress(ToolkitError, metadata.PackageNotFoundError):
+        if python == sys.executable:
+            return metadata.version("rknn-toolkit2").partition("+")[0]
+        return version_in(python)
+    return None
+
+
 class Toolkit:
     """Use it in a `with` block; it leaves no file and no process behind.
 
@@ -71,6 +96,8 @@ class Toolkit:
         self.python, self.timeout = find_python(python), timeout
         self.version = version_in(self.python)
         self._worker: subprocess.Popen[str] | None = None
+        self._calibrations: dict[str, Calibration | Build] = {}
+        self._latest: Recipe | None = None  # whose simulator is running
 
     def __enter__(self) -> "Toolkit":
         self._cleanup = contextlib.ExitStack()
@@ -88,7 +115,7 @@ class Toolkit:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 text=True,
-                env=os.environ | {"TMPDIR": str(self.scratch)},
+                env=_plain_environment() | {"TMPDIR": str(self.scratch)},
                 start_new_session=True,  # it stops when its input closes, and cleans up
             )
             self._cleanup.enter_context(self._worker)
@@ -103,62 +130,103 @@ class Toolkit:
         except ValueError:
             raise ToolkitError(f"{self.python} did not start rknn-toolkit2: {INSTALL}") from None
 
-    def build(
-        self,
-        model: Path,
-        platform: str,
-        samples: Iterable[Mapping[str, np.ndarray]],
-        quantize: bool = True,
-        tests: Iterable[Mapping[str, np.ndarray]] = (),
-        scaling: Scaling = (),
-        keep: bool = False,
-        timeout: int | None = None,
-    ) -> Build:
-        """Calibrates on `samples`, and simulates on `tests`.
+    def _ask(self, line: str) -> dict[str, Any]:
+        print(line, file=self._started().stdin, flush=True)
+        return self._answer()
 
-        Their arrays stand in the order of the model's inputs, and before any `scaling`.
-        """
-        worker, folder = self._started(), Path(tempfile.mkdtemp(dir=self.scratch))
-        files, simulated = _saved(samples, folder, "sample"), _saved(tests, folder, "test")
+    def _folder(self, recipe: Recipe) -> Path:
+        return self.scratch / ("plain" if recipe.mix is None else recipe.fingerprint)
+
+    def _work(self, step: str, recipe: Recipe, timeout: int | None) -> Build | None:
+        """The failure, if there is one."""
+        folder, self._latest = self._folder(recipe), None
+        if step != "mix":
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            recipe.write(folder)
+        weights = sum(array.nbytes for array in recipe.source.weights.values())
         job = {
-            "model": str(model.resolve()),
+            "step": step,
             "folder": str(folder),
-            "platform": platform,
-            "samples": files,
-            "quantize": quantize,
-            "simulated": simulated,
-            "scaling": list(scaling),
+            "platform": recipe.target.platform,
+            "config": dict(recipe.config),
+            "quantize": recipe.calibrates,
             "timeout": timeout or self.timeout,
+            "room": LEAST_ROOM + SCRATCH_COPIES * weights,
         }
-        began = time.monotonic()
-        print(json.dumps(job), file=worker.stdin, flush=True)
-        build = _collect(folder, self._answer()["code"], len(simulated))
-        build.seconds = time.monotonic() - began
-        if keep and build.outcome == "built":
-            build.file = (folder / "model.rknn").read_bytes()
-        shutil.rmtree(folder)
+        answer = self._ask(json.dumps(job))
+        return _failure(folder, answer) if answer["code"] else None
+
+    def calibrate(self, recipe: Recipe, timeout: int | None = None) -> Calibration | Build:
+        """For a recipe with a mix. It is done once for all mixes; a Build is its failure."""
+        if recipe.fingerprint not in self._calibrations:
+            failure = self._work("calibrate", recipe, timeout)
+            found = failure or Calibration.read(self._folder(recipe) / "calibration.json")
+            self._calibrations[recipe.fingerprint] = found
+        return self._calibrations[recipe.fingerprint]
+
+    def build(self, recipe: Recipe, timeout: int | None = None) -> Build:
+        began, folder, ranges = time.monotonic(), self._folder(recipe), {}
+        if recipe.mix is not None:
+            if isinstance(calibration := self.calibrate(recipe, timeout), Build):
+                return calibration
+            (folder / "mix.cfg").write_text(json.dumps(calibration.mixed(recipe.mix)))  # is YAML
+            for port in recipe.inputs + recipe.outputs:
+                if known := calibration.port_range(port, recipe.mix):
+                    ranges[port] = list(known)
+        if failure := self._work("build" if recipe.mix is None else "mix", recipe, timeout):
+            return failure
+        build, self._latest = _collect(folder), recipe
+        build.seconds, build.ranges = time.monotonic() - began, ranges
         return build
 
+    def simulate(self, sample: Sample) -> Sample:
+        """The outputs of the latest build in the toolkit's simulator."""
+        assert self._latest, "nothing is built"
+        recipe, folder = self._latest, self._folder(self._latest)
+        np.savez(folder / "inputs.npz", *(sample[name] for name in recipe.inputs))
+        if (answer := self._ask(""))["code"]:
+            self._latest, errors = None, _failure(folder, answer).log.errors
+            raise SimulatorFailure(": ".join(["the toolkit's simulator failed", *errors[-1:]]))
+        with np.load(folder / "outputs.npz") as outputs:
+            return dict(zip(recipe.outputs, outputs.values(), strict=True))
 
-def _saved(samples: Iterable[Mapping[str, np.ndarray]], folder: Path, stem: str) -> list[list[str]]:
-    files = []
-    for index, sample in enumerate(samples):
-        files.append([f"{stem}{index}_{position}.npy" for position in range(len(sample))])
-        for file, array in zip(files[-1], sample.values(), strict=True):
-            np.save(folder / file, array)
-    return files
+
+class SimulatorFailure(ToolkitError):
+    """The simulator cannot run a model that was built."""
 
 
-def _collect(folder: Path, code: int, simulated: int) -> Build:
-    log = read_log((folder / "log").read_text(errors="replace"))
-    if code:
-        return Build({1: "refused", -signal.SIGALRM: "timeout"}.get(code, "crashed"), log)
+def _plain_environment() -> dict[str, str]:
+    """Without the toolkit's own variables, which change its log and are in no recipe."""
+    return {name: text for name, text in os.environ.items() if not name.startswith("RKNN_")}
+
+
+def _log_in(folder: Path) -> str:
+    return (folder / "log").read_text(errors="replace")
+
+
+def _failure(folder: Path, answer: dict[str, Any]) -> Build:
+    """Raises ToolkitError if the machine is at fault and not the model."""
+    text, code = _log_in(folder), answer["code"]
+    stopped_by = signal.Signals(-code).name if code < 0 else ""
+    if not answer["room"]:
+        raise ToolkitError(f"the toolkit has no room for its files in {tempfile.gettempdir()}")
+    if stopped_by not in ("", "SIGALRM", *_MODEL_SIGNALS):
+        raise ToolkitError(f"the toolkit was stopped by {stopped_by}; is memory short?")
+    log = read_log(text, whole=False)
+    if cause := next(filter(_MACHINE_ERRORS.search, log.errors), None):
+        raise ToolkitError(f"the toolkit cannot work on this machine: {cause}")
+    outcome = {"": "refused", "SIGALRM": "timeout"}.get(stopped_by, "crashed")
+    return Build(outcome, log, seconds=answer["cpu_seconds"])
+
+
+def _collect(folder: Path) -> Build:
+    log = read_log(_log_in(folder))
     if log.errors:
         return Build("error", log)
     if not log.layers:
         raise ToolkitError("the toolkit reported success, but its log has no layer table")
-    with (folder / "model.rknn").open("rb") as file:
-        if file.read(4) != b"RKNN":
-            raise ToolkitError("the toolkit reported success, but did not write an RKNN file")
-    outputs = [list(np.load(folder / f"simulated{i}.npz").values()) for i in range(simulated)]
-    return Build("built", log, (folder / "model.rknn").stat().st_size, outputs)
+    file = (folder / "model.rknn").read_bytes()
+    if not file.startswith(b"RKNN"):
+        raise ToolkitError("the toolkit reported success, but did not write an RKNN file")
+    return Build("built", log, len(file), file=file)

@@ -5,6 +5,7 @@ runs with its steps given the same, so that a tipped step hides nothing behind i
 runs with noise in the last places of every tensor, which shows how far rounding alone moves it.
 """
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -14,7 +15,7 @@ from rknn_legalize.formats.samples import Sample
 from rknn_legalize.verify.pair import Pair
 from rknn_legalize.verify.probes import forced_name, noise_feed, produced, with_noise, with_probes
 from rknn_legalize.verify.runtime import Runtime
-from rknn_legalize.verify.slots import Gap, Slot
+from rknn_legalize.verify.slots import Gap, Slot, over_peaks
 from rknn_legalize.verify.ties import Step, tipped
 
 NOISY_RUNS = 4
@@ -64,11 +65,13 @@ class Examiner:
             stack.enter_context(Slot(runtime, parts)) for parts in models
         )
 
-    def examine(self, sample: Sample, tolerance: float, kind: str) -> Examined:
+    def examine(
+        self, sample: Sample, tolerance: float, kind: str, peaks: Mapping[str, float]
+    ) -> Examined:
         loans = {forced_name(name): name for name in self.given}
         self.original.run(sample)
         gaps = self.result.run(sample, self.original, loans).gaps(self.original, self.names)
-        outputs = self.pair.outputs
+        gaps, outputs = over_peaks(gaps, peaks), self.pair.outputs
         off = [
             n
             for n, gap in gaps.items()

@@ -30,6 +30,11 @@ class Gap(NamedTuple):
         return self.error / self.peak if self.peak else np.inf if self.error else 0.0
 
 
+def over_peaks(gaps: Mapping[str, Gap], peaks: Mapping[str, float]) -> dict[str, Gap]:
+    """With what the tensors reach on other samples."""
+    return {n: gap._replace(peak=max(gap.peak, peaks.get(n, 0))) for n, gap in gaps.items()}
+
+
 class Slot:
     """Parts that run in turn. Use it in a `with` block, which frees the worker's memory."""
 

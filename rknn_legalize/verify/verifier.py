@@ -16,7 +16,7 @@ from rknn_legalize.verify.inputs import Input, drawn
 from rknn_legalize.verify.pair import Pair, is_custom
 from rknn_legalize.verify.probes import forced_name, produced, with_probes
 from rknn_legalize.verify.runtime import MissingKernel, Runtime, RuntimeFailure
-from rknn_legalize.verify.slots import Gap, Slot
+from rknn_legalize.verify.slots import Gap, Slot, over_peaks
 
 GIVEN = "given"
 _PRODUCTS = ("Mul", "Conv", "MatMul", "Gemm")
@@ -73,6 +73,7 @@ class _Verifier:
         self.errors = dict.fromkeys(pair.compared, 0.0)
         self.used = Counter[str]()
         self.skipped: dict[str, str] = {}  # by kind, the reason
+        self.data_peaks: dict[str, float] | None = None
 
     def run(self, trials: Iterable[Trial]) -> Verdict:
         branches = [{name: taken} for name in self.pair.conditions for taken in (True, False)]
@@ -134,6 +135,8 @@ class _Verifier:
                     continue
                 try:
                     gaps = result.run(trial.sample).gaps(original, self.errors)
+                    if trial.kind == GIVEN and self.past_tolerance(gaps):
+                        gaps = over_peaks(gaps, self.peaks_on_data(original, trials, pins))
                     if off := self.past_tolerance(gaps):
                         examiner = examiner or Examiner(self.pair, self.runtime, stack, list(pins))
                         gaps = self.examine(examiner, trial, off)
@@ -151,6 +154,18 @@ class _Verifier:
                 if trial.ordinary and not pins:
                     self.watch(result)
 
+    def peaks_on_data(
+        self, original: Slot, trials: Iterable[Trial], pins: Mapping[str, bool]
+    ) -> dict[str, float]:
+        """The outputs' scale is that of all the user's samples, however quiet one of them is."""
+        if self.data_peaks is None:
+            self.data_peaks = peaks = dict.fromkeys(self.pair.outputs, 0.0)
+            for trial in self.completed(trials, pins):
+                if trial.kind == GIVEN:
+                    for name, gap in original.run(trial.sample).gaps(original, peaks).items():
+                        peaks[name] = max(peaks[name], gap.peak)
+        return self.data_peaks
+
     def unusable(self, original: Slot, trial: Trial) -> str:
         try:
             undefined = original.run(trial.sample).undefined(self.pair.outputs)
@@ -164,7 +179,8 @@ class _Verifier:
         return {name: gap for name, gap in judged.items() if gap.relative > self.tolerance}
 
     def examine(self, examiner: Examiner, trial: Trial, off: Mapping[str, Gap]) -> dict[str, Gap]:
-        found = examiner.examine(trial.sample, self.tolerance, trial.label)
+        peaks = self.data_peaks if trial.kind == GIVEN else None
+        found = examiner.examine(trial.sample, self.tolerance, trial.label, peaks or {})
         if found.fault and trial.kind != GIVEN and (name := self.overflowing(trial.sample)):
             self.skipped[trial.kind] = f'the original model overflows in "{name}"'
             return {}

@@ -2,19 +2,24 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import helper
 
+from rknn_legalize.csource.checking import compare_c, with_shapes_of
+from rknn_legalize.csource.parts import as_c
+from rknn_legalize.csource.text import identifier
 from rknn_legalize.errors import UsageError
-from rknn_legalize.formats.c_source import as_c
 from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.samples import Sample
 from rknn_legalize.formats.save import Transaction, assemble, transaction
 from rknn_legalize.ir.graph import OPSET
-from rknn_legalize.records import Report
+from rknn_legalize.records import Report, SplitOutput
+from rknn_legalize.verify.runtime import Runtime
 
 
 def refuse_rknn_name(path: str | Path | None) -> None:
@@ -33,6 +38,7 @@ class Result:
     rknn: bytes = b""  # the file that the toolkit built, if it was asked for and the model fits
     region: Source | None = None
     rknn_path: str | Path | None = None  # where `save` writes it
+    host_samples: dict[str, list[Sample]] = field(default_factory=dict)  # by role, to check C on
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.model, self.report))
@@ -66,27 +72,57 @@ class Result:
         read = [file.resolve() for file in self.main.files]
         in_place = paths[0] and Path(paths[0]).resolve() in read[:1]
         files.spare([] if in_place else read)
-        for source, path in zip((self.main, self.before, self.after), paths, strict=True):
+        parts = {"main": self.main, "head": self.before, "tail": self.after}
+        for (role, source), path in zip(parts.items(), paths, strict=True):
             if source and not path:
                 raise UsageError("the model has a part for the host, which needs a path too")
-            if source and path and source is not self.main and Path(path).suffix.lower() == ".c":
-                files.open(Path(path)).write(as_c(source, Path(path).stem))
+            if source and path and role != "main" and Path(path).suffix.lower() == ".c":
+                files.open(Path(path)).write(self._in_c(role, source, Path(path).stem).encode())
             elif source and path:
                 files.model(source, Path(path))
         if self.rknn and self.rknn_path:
             files.open(Path(self.rknn_path)).write(self.rknn)
 
+    def _in_c(self, role: str, part: Source, wanted: str) -> str:
+        """Notes the function's name in the report, and how near it is to the ONNX."""
+        records = {each.role: each for each in self.report.host_parts}
+        taken = [each.function for each in records.values() if each.role != role]
+        record, samples = records[role], self.host_samples[role]
+        if not samples:
+            raise UsageError(f"C needs fixed sizes: give the {role}'s with --input-shape")
+        record.function = identifier(wanted, role, taken)
+        assert self.report.verification
+        tolerance = self.report.verification.tolerance
+        with Runtime() as runtime:
+            sized = with_shapes_of(part, samples[0])
+            code = as_c(sized, record.function, runtime.evaluate)
+            record.c_error = compare_c(code, record.function, sized, samples, runtime, tolerance)
+        return code
+
     def chain(self) -> list[Source]:
         """The models that, run in turn, give the original's outputs."""
         parts = [part for part in (self.before, self.main, self.after) if part]
         if splits := self.report.split_outputs:
-            declared = {v.name: v for part in parts for v in part.model.graph.output}
-            graph = helper.make_graph(
-                [helper.make_node("Concat", s.parts, [s.output], axis=s.axis) for s in splits],
-                "join",
-                [declared[name] for split in splits for name in split.parts],
-                [onnx.ValueInfoProto(name=split.output) for split in splits],
-            )
-            opsets = [helper.make_opsetid("", OPSET)]
-            parts.append(Source(helper.make_model(graph, ir_version=9, opset_imports=opsets), {}))
+            parts.append(_joining(splits, parts))
         return parts
+
+
+def _joining(splits: list[SplitOutput], parts: list[Source]) -> Source:
+    declared = {value.name: value for part in parts for value in part.model.graph.output}
+    nodes, orders = [], {}
+    for split in splits:
+        joined, order = f"{split.output}/joined", f"{split.output}/order"
+        result = joined if split.order else split.output
+        nodes.append(helper.make_node("Concat", split.parts, [result], axis=split.axis))
+        if split.order:
+            orders[order] = np.array(split.order, np.int64)
+            nodes.append(
+                helper.make_node("Gather", [joined, order], [split.output], axis=split.axis)
+            )
+    inputs = [declared[name] for split in splits for name in split.parts]
+    outputs = [onnx.ValueInfoProto(name=split.output) for split in splits]
+    graph, opsets = (
+        helper.make_graph(nodes, "join", inputs, outputs),
+        [helper.make_opsetid("", OPSET)],
+    )
+    return Source(helper.make_model(graph, ir_version=9, opset_imports=opsets), orders)

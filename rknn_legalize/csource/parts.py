@@ -1,0 +1,99 @@
+"""The .c file of --host-head or --host-tail: one function, with its weights."""
+
+import importlib.util
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import onnx
+
+from rknn_legalize.csource import text
+from rknn_legalize.csource.generator import NoKernel, generate
+from rknn_legalize.errors import UsageError
+from rknn_legalize.formats.export import export
+from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.importer import import_graph
+from rknn_legalize.formats.protos import graphs
+from rknn_legalize.formats.save import assemble
+from rknn_legalize.ir.folding import Evaluate
+from rknn_legalize.ir.graph import Tensor
+
+
+def as_c(part: Source, function: str, evaluate: Evaluate) -> str:
+    inner, graph = f"{function}_compute", import_graph(part, evaluate).graph
+    part = export(graph, part)  # at our opset, and with every shape that can be known
+    try:
+        code = generate(part, inner, evaluate).code
+        call = [f"static struct {inner}_work work;", f"return {inner}(&work, %s);"]
+    except NoKernel as lacking:
+        code = _by_emx(part, inner, lacking)
+        call = [f"{inner}(%s);", "return 0;"]
+    notes, parameters, arguments = [], [], []
+    ends = part.model.graph
+    for stem, qualifier, values in (("in", "const ", ends.input), ("out", "", ends.output)):
+        for number, value in enumerate(values):
+            tensor, name = Tensor.of_type(value.type), f"{stem}{number}"
+            if not tensor.static or tensor.dtype not in text.TYPES:
+                raise UsageError(f'C has no array for "{value.name}": ask for .onnx')
+            element = qualifier + text.TYPES[tensor.dtype]
+            notes.append(f" * {name}: {text.comment(value.name)}")
+            parameters.append(f"{element} {name}{text.dimensions(tensor.shape)}")
+            arguments.append(f"({qualifier}void *){name}")
+    lines = [
+        "/* Written by rknn-legalize. */\n#include <math.h>\n#include <stdint.h>\n",
+        code,
+        "/* Gives 0, or -1 if an index is out of range or an integer is divided by 0.",
+        " * It works in static memory: call it from one thread at a time.",
+        *notes,
+        " */",
+        f"int {function}({', '.join(parameters)}) {{",
+        *(f"  {line}".replace("%s", ", ".join(arguments)) for line in call),
+        "}\n",
+    ]
+    return "\n".join(lines)
+
+
+def _without_text(model: onnx.ModelProto, prefix: str) -> onnx.ModelProto:
+    """With names of ours, since emx-onnx-cgen puts the model's into its code as they are."""
+    names = {"": ""}
+
+    def plain(name: str) -> str:
+        return names.setdefault(name, f"{prefix}_{len(names)}")
+
+    for graph in graphs(model.graph):
+        graph.name, graph.doc_string = "part", ""
+        for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+            value.name, value.doc_string = plain(value.name), ""
+        for node in graph.node:
+            node.name, node.doc_string = "", ""
+            node.input[:], node.output[:] = map(plain, [*node.input]), map(plain, [*node.output])
+            for attribute in node.attribute:
+                words = [attribute.s, *attribute.strings]
+                if node.domain or any(re.search(rb"[^\w ,.>-]", each) for each in words):
+                    raise UsageError(f"{node.op_type} cannot be written as C: ask for .onnx")
+                attribute.doc_string = ""
+                if attribute.HasField("t"):
+                    attribute.t.name = attribute.t.doc_string = ""
+    opsets = [each for each in model.opset_import if not each.domain]
+    return onnx.ModelProto(ir_version=model.ir_version, opset_import=opsets, graph=model.graph)
+
+
+def _by_emx(part: Source, function: str, lacking: NoKernel) -> str:
+    """For rare operators. Its buffers are made static, since it would drop a failed malloc."""
+    if not importlib.util.find_spec("emx_onnx_cgen"):
+        raise UsageError(
+            f'{lacking}; that needs emx-onnx-cgen: install this package with its extra "c"'
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(_without_text(assemble(part), function), Path(folder, "part.onnx"))
+        command = [sys.executable, "-m", "emx_onnx_cgen", "compile", "part.onnx", "part.c"]
+        command += ["--model-name", function, "--color", "never"]
+        command += ["--large-weight-threshold", "0", "--large-temp-threshold", "0"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        if done.returncode:
+            reason = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
+            raise UsageError(f"{lacking}, and emx-onnx-cgen fails ({reason}): ask for .onnx")
+        code = Path(folder, "part.c").read_text("utf-8")
+    return re.sub(r"^    (\w+ tmp\d+_\w+(\[\d+\])+;)", r"    static \1", code, flags=re.MULTILINE)

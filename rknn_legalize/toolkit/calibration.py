@@ -1,0 +1,58 @@
+"""What the toolkit's first hybrid step finds: its own layers, and each tensor's range."""
+
+import copy
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rknn_legalize.toolkit.recipe import Mix, Range
+
+CONVERSION = "exDataConvert"
+
+
+class Operator(NamedTuple):
+    op: str
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    settings: dict[str, Any]  # the content of its .quantization.cfg
+    operators: list[Operator]  # each after those that it reads
+
+    @classmethod
+    def read(cls, path: Path) -> "Calibration":
+        found = json.loads(path.read_bytes())
+        return cls(found["settings"], [Operator(*each) for each in found["layers"]])
+
+    @property
+    def tensors(self) -> dict[str, dict[str, Any]]:
+        return dict(self.settings["quantize_parameters"])
+
+    def mixed(self, mix: Mix) -> dict[str, Any]:
+        """The settings for the second step, which works out new scales from the ranges."""
+        settings = copy.deepcopy(self.settings)
+        settings["custom_quantize_layers"] = dict(mix.types)
+        for name, (low, high) in mix.ranges.items():
+            settings["quantize_parameters"][name] |= {"min": [low], "max": [high]}
+        return settings
+
+    def stored_as(self, port: str) -> str:
+        """The tensor that the board exchanges for an input or an output."""
+        for operator in self.operators:
+            if operator.op == CONVERSION and port in operator.outputs:
+                return operator.inputs[0]
+            is_input = not any(port in each.outputs for each in self.operators)
+            if operator.op == CONVERSION and port in operator.inputs and is_input:
+                return operator.outputs[0]
+        return port
+
+    def port_range(self, port: str, mix: Mix) -> Range | None:
+        name = self.stored_as(port)
+        entry = self.settings["quantize_parameters"].get(name)
+        if not entry or len(entry["min"]) != 1:
+            return None
+        return mix.ranges.get(name, (entry["min"][0], entry["max"][0]))
