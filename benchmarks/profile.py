@@ -56,7 +56,7 @@ def bound(toolkit: Toolkit, limit: str, family: str, known: int, widen: bool) ->
         if passes(size):
             return largest(passes, size, 2 * size + 1)
     print(f"{limit} on {family}: the probe builds at no size", flush=True)
-    return 0 if limit in edges.MAY_BE_ZERO else known
+    return known
 
 
 def bounds(toolkit: Toolkit, args: argparse.Namespace) -> dict:

@@ -50,7 +50,7 @@ def insert_zeros(node: Node, target: Target, b: Builder, way: str) -> Tensor | N
     x, strides = layer.x, [axis.stride if axis.size > 1 else 1 for axis in layer.axes]
     most = target.usual_bound("deconv.stride")
     if way == "masking":  # it needs no Reshape
-        if max(strides) == 1 or not target.falls_for(traps.UNALIGNED_RESHAPE) or is_quantized(node):
+        if max(strides) == 1 or not target.has_trap(traps.UNALIGNED_RESHAPE) or is_quantized(node):
             return None
         x, strides = _spread_by_masking(b, x, strides), [1, 1]
     while max(strides) > 1:

@@ -1,4 +1,4 @@
-"""Normalization, for chips that have none. What is left for the CPU is one Pow per statistic."""
+"""Normalization, for chips that have none. What is left for the CPU is one Div per statistic."""
 
 import math
 
@@ -9,36 +9,29 @@ from rknn_legalize.ir.graph import FLOAT, Node, Tensor
 from rknn_legalize.ir.integers import largest_divisor
 from rknn_legalize.ir.operators import RESHAPES
 from rknn_legalize.passes.blocks.maps import as_map, over_channels, pointwise
+from rknn_legalize.passes.blocks.patterns import affine, squared
+from rknn_legalize.passes.blocks.roots import Averaging, divides_for_roots, hypotenuse
+from rknn_legalize.passes.blocks.statistics import floored, inverse_root_of, root_of, squares_of
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
-WIDE = 256  # channels, from which a few large values leave the other squares no int8 levels
 
-
-def _standardized(b: Builder, c: Tensor, variance: Tensor, epsilon: float) -> Tensor:
-    return b.Mul(c, b.Pow(b.Add(variance, epsilon), -0.5))
-
-
-def _standardized_channels(
-    b: Builder, x: Tensor, epsilon: float, centre: bool, by_products: bool
-) -> Tensor:
+def _standardized_channels(b: Builder, x: Tensor, norm: Node, target: Target) -> Tensor:
     """A dense I - 1/n matrix would centre in one layer, but int8 rounds its small entries away."""
-    n, channels, h, w = x.shape
-    mean = np.full((1, channels), 1 / channels)
-    c = b.Add(x, pointwise(b, x, -mean)) if centre else x
-    if not by_products:
-        return _standardized(b, c, pointwise(b, b.Mul(c, c), mean), epsilon)
-    tokens = b.transpose(c, 0, 3, 2, 1)  # a MatMul sums the squares before int8 rounds them
-    squares = b.reshape(b.MatMul(tokens, b.reshape(tokens, 1, w, channels, 1)), 1, 1, 1, w)
-    return _standardized(b, c, b.Mul(squares, 1 / channels), epsilon)
+    channels = x.shape[1]
+    if norm.op != "RMSNorm":
+        x = b.Add(x, pointwise(b, x, np.full((1, channels), -1 / channels)))
+    return Averaging.of_channels(b, x).normalized(x, norm.attrs["epsilon"], target)
 
 
-def _standardized_planes(b: Builder, x: Tensor, epsilon: float) -> Tensor:
-    c = b.Sub(x, b.GlobalAveragePool(x))
-    return _standardized(b, c, b.GlobalAveragePool(b.Mul(c, c)), epsilon)
+def _standardized_planes(b: Builder, x: Tensor, epsilon: float, target: Target) -> Tensor:
+    planes = Averaging.of_axes(b, x, [2, 3])
+    return planes.normalized(b.Sub(x, planes.mean(x)), epsilon, target)
 
 
-def _standardized_groups(b: Builder, x: Tensor, groups: int, epsilon: float) -> Tensor:
+def _standardized_groups(
+    b: Builder, x: Tensor, groups: int, epsilon: float, target: Target
+) -> Tensor:
     """In the map's own layout: the toolkit moves layers across a Reshape, and then overflows."""
     width = x.shape[1] // groups
     members = np.repeat(np.eye(groups), width, axis=1)
@@ -49,8 +42,8 @@ def _standardized_groups(b: Builder, x: Tensor, groups: int, epsilon: float) -> 
     def spread(values: Tensor) -> Tensor:
         return pointwise(b, values, members.T)
 
-    c = b.Sub(x, spread(mean(x)))
-    return b.Mul(c, spread(b.Pow(b.Add(mean(b.Mul(c, c)), epsilon), -0.5)))
+    averaging = Averaging(b, width * math.prod(x.shape[2:]), mean, spread)
+    return averaging.normalized(b.Sub(x, spread(mean(x))), epsilon, target)
 
 
 def _scale_channels(b: Builder, x: Tensor, gain: Tensor, bias: Tensor | None) -> Tensor:
@@ -83,17 +76,14 @@ def decompose_layer_norm(node: Node, target: Target, b: Builder) -> Tensor:
     if axis == x.rank - 1 and per_channel:
 
         def normalize(image: Tensor) -> Tensor:
-            n, channels, h, w = image.shape
-            row = n * h == 1 and w <= target.bound("matmul.self_products")
-            by_products = row and channels >= WIDE
-            y = _standardized_channels(b, image, epsilon, node.op != "RMSNorm", by_products)
+            y = _standardized_channels(b, image, node, target)
             return _scale_channels(b, y, gain, bias) if gain else y
 
         return over_channels(b, x, axis, normalize)
     if axis == 1 and x.rank in (3, 4) and x.shape[1] > 1:
-        y = b.reshape(_standardized_groups(b, as_map(b, x), 1, epsilon), *x.shape)
+        y = b.reshape(_standardized_groups(b, as_map(b, x), 1, epsilon, target), *x.shape)
     else:
-        y = b.reshape(_standardized_planes(b, _as_planes(b, x, axis), epsilon), *x.shape)
+        y = b.reshape(_standardized_planes(b, _as_planes(b, x, axis), epsilon, target), *x.shape)
     return b.Add(b.Mul(y, gain), bias) if bias else b.Mul(y, gain)
 
 
@@ -102,10 +92,10 @@ def decompose_instance_norm(node: Node, target: Target, b: Builder) -> Tensor:
     """c = x - mean(x), y = g c (mean(c c) + e)^-0.5 + d, with each mean a GlobalAveragePool"""
     (x, gain, bias), epsilon = node.inputs, node.attrs["epsilon"]
     if (image := _grouped_map(node)) and gain.data is not None and bias.data is not None:
-        y = _standardized_groups(b, as_map(b, b.reshape(x, *image)), x.shape[1], epsilon)
+        y = _standardized_groups(b, as_map(b, b.reshape(x, *image)), x.shape[1], epsilon, target)
         gain, bias = (Tensor.constant(t.array.repeat(image[1] // t.size)) for t in (gain, bias))
     else:
-        y = _standardized_planes(b, _as_planes(b, x, 2), epsilon)
+        y = _standardized_planes(b, _as_planes(b, x, 2), epsilon, target)
     return b.reshape(_scale_channels(b, y, gain, bias), *x.shape)
 
 
@@ -118,18 +108,32 @@ def _grouped_map(norm: Node) -> tuple[int, ...] | None:
     return next((shape for shape in maps if shape[1] > groups and shape[1] % groups == 0), None)
 
 
+def _unit_length(b: Builder, image: Tensor, floor: float, target: Target) -> Tensor:
+    """x / Max(|x|, floor), over the channels"""
+    channels = image.shape[1]
+    if divides_for_roots(target):
+        y = Averaging.of_channels(b, image).normalized(image, floor**2 / channels, target, "Max")
+        return b.Mul(y, channels**-0.5)
+    total = pointwise(b, b.Mul(image, image), np.ones((1, channels)))
+    if 0 < floor * floor < np.finfo("f").tiny:
+        return b.Mul(image, b.Pow(b.Clip(b.Pow(total, 0.5), floor), -1.0))
+    return b.Mul(image, b.Pow(b.Clip(total, floor * floor) if floor else total, -0.5))
+
+
 @rule("L2Norm")
 def decompose_l2_norm(node: Node, target: Target, b: Builder) -> Tensor:
     """x / Max(|x|, floor) = x Max(sum x x, floor floor)^-0.5"""
     floor, offset = node.attrs["floor"], node.attrs["offset"]
 
     def normalize(x: Tensor) -> Tensor:
-        total = pointwise(b, b.Mul(x, x), np.ones((1, x.shape[1])))
-        if offset:
-            return b.Mul(x, b.Pow(b.Add(b.Pow(total, 0.5), offset), -1.0))
-        if 0 < floor * floor < np.finfo("f").tiny:
-            return b.Mul(x, b.Pow(b.Clip(b.Pow(total, 0.5), floor), -1.0))
-        return b.Mul(x, b.Pow(b.Clip(total, floor * floor) if floor else total, -0.5))
+        if not offset:
+            return _unit_length(b, x, floor, target)
+        channels = x.shape[1]
+        if divides_for_roots(target):
+            length = b.Mul(Averaging.of_channels(b, x).root_mean_square(x, 0), channels**0.5)
+        else:
+            length = b.Pow(pointwise(b, b.Mul(x, x), np.ones((1, channels))), 0.5)
+        return b.Mul(x, b.Pow(b.Add(length, offset), -1.0))
 
     return over_channels(b, node.x, node.attrs["axis"], normalize)
 
@@ -137,14 +141,45 @@ def decompose_l2_norm(node: Node, target: Target, b: Builder) -> Tensor:
 @rule("LpNormalization")
 def decompose_lp_norm(node: Node, target: Target, b: Builder) -> Tensor:
     """x / |x|_p = x (sum |x|^p)^(-1/p); the sum is at least the smallest float, so 0 stays 0"""
-    p = node.attrs["p"]
+    smallest = float(np.finfo("f").tiny)
 
     def normalize(x: Tensor) -> Tensor:
-        powers = b.Mul(x, x) if p == 2 else b.Abs(x)
-        total = b.Clip(pointwise(b, powers, np.ones((1, x.shape[1]))), float(np.finfo("f").tiny))
-        return b.Mul(x, b.Pow(total, -0.5)) if p == 2 else b.Div(x, total)
+        if node.attrs["p"] == 2:
+            return _unit_length(b, x, math.sqrt(smallest), target)
+        return b.Div(x, b.Clip(pointwise(b, b.Abs(x), np.ones((1, x.shape[1]))), smallest))
 
     return over_channels(b, node.x, node.attrs["axis"], normalize)
+
+
+@rule("Sqrt", "Pow")
+def root_of_squares(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """Sqrt(mean(x x) + e) = m Sqrt(mean(u u) + e / (m m)), for m = mean |x| + Sqrt(e), u = x / m"""
+    inverted = inverse_root_of(node.y)
+    if not (radicand := inverted or root_of(node.y)) or not divides_for_roots(target):
+        return None
+    total, least = floored(radicand)
+    if not (squares := squares_of(total)) or squares.factor <= 0 or squares.shift < 0:
+        return None
+    weight = squares.factor * squares.terms
+    averaging = Averaging.of_axes(b, squares.x, list(squares.axes))
+    y = b.Mul(averaging.root_mean_square(squares.x, squares.shift / weight), math.sqrt(weight))
+    y = b.Clip(y, math.sqrt(least)) if least else y
+    return b.reshape(b.Div(1.0, y) if inverted else y, *node.y.shape)
+
+
+@rule("Sqrt", "Pow")
+def magnitude_by_rotations(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """Sqrt(a a + b b) = the first coordinate of (a, b), once it is turned onto the first axis"""
+    if not (radicand := root_of(node.y)) or node.y.dtype != FLOAT:
+        return None
+    view = affine(radicand)
+    total = view.x.made_by("Add")
+    sides = [side for term in total.inputs if (side := squared(term))] if total else []
+    if [side.shape for side in sides] != [node.y.shape] * 2 or view.scale != 1 or view.shift < 0:
+        return None
+    y = hypotenuse(b, *sides)
+    guard = Tensor.constant(np.full(y.shape, math.sqrt(view.shift), "f"))
+    return hypotenuse(b, y, guard) if view.shift else y
 
 
 @rule("LRN")
@@ -163,4 +198,6 @@ def decompose_mean_variance(node: Node, target: Target, b: Builder) -> Tensor:
     """c = x - mean(x), y = c / Sqrt(mean(c c)), with no epsilon, as in onnxruntime"""
     axes = node.attrs["axes"]
     c = b.Sub(node.x, b.ReduceMean(node.x, axes))
+    if divides_for_roots(target):
+        return Averaging.of_axes(b, c, axes).normalized(c, 0, target)
     return b.Div(c, b.Sqrt(b.ReduceMean(b.Mul(c, c), axes)))

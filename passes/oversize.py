@@ -27,7 +27,7 @@ def _upright(b: Builder, x: Tensor, rank: int) -> Tensor:
 
 def _can_stand(node: Node, target: Target) -> bool:
     rows = math.prod(node.y.shape[2:-1])
-    return rows <= MAX_ROWS and not target.falls_for(traps.HIGH_MAP)
+    return rows <= MAX_ROWS and not target.has_trap(traps.HIGH_MAP)
 
 
 @rule(*LAYERS, repairs=WIDTH)

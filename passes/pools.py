@@ -65,7 +65,7 @@ def cascade_max_pool(node: Node, target: Target, b: Builder) -> Tensor | None:
     bounds = target.usual_bound("pool.kernel"), target.bound("pool.stride")
 
     def stages(axis: Axis) -> tuple[Axis, Axis]:
-        too_long = target.falls_for(traps.POOL_LARGER_THAN_MAP) and is_taken_for_global(axis)
+        too_long = target.has_trap(traps.POOL_LARGER_THAN_MAP) and is_taken_for_global(axis)
         return _two_stages(axis, min(bounds[0], axis.size) if too_long else bounds[0], bounds[1])
 
     first, second = zip(*map(stages, planar_axes(node)), strict=True)

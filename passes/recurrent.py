@@ -8,7 +8,7 @@ import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import Node, Tensor
-from rknn_legalize.passes.blocks.maps import barrier, pointwise, walled
+from rknn_legalize.passes.blocks.maps import barrier, pointwise, pool_barrier
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
@@ -99,7 +99,7 @@ def _run(b: Builder, node: Node, x: Tensor, direction: int) -> tuple[list[Tensor
             return None
         own = b.slice(state, node.attrs["layout"], direction, direction + 1)
         own = b.transpose(b.reshape(own, 1, 1, batch, hidden), 0, 3, 2, 1)
-        return walled(b, own) if steps > 1 else own
+        return pool_barrier(b, own) if steps > 1 else own
 
     h, c, outputs = initial(5), initial(6), {}
     backward = direction or node.attrs["direction"] == "reverse"
@@ -121,7 +121,7 @@ def unroll_recurrence(node: Node, target: Target, b: Builder) -> list[Tensor]:
     batch_first, directions = node.attrs["layout"], node.inputs[1].shape[0]
     x = b.transpose(b.reshape(node.x, 1, *node.x.shape), 0, 3, *((1, 2) if batch_first else (2, 1)))
     batch, steps = x.shape[2:]
-    x = walled(b, x) if steps > 1 else x
+    x = pool_barrier(b, x) if steps > 1 else x
     require(
         not (lengths := node.input(4)) or lengths.scalar == steps, "its sequences differ in length"
     )
@@ -134,7 +134,7 @@ def unroll_recurrence(node: Node, target: Target, b: Builder) -> list[Tensor]:
 
     def arranged(parts: list[Tensor], like: Tensor) -> Tensor:
         y = b.concat(parts, 1)
-        y = b.reshape(walled(b, y) if steps > 1 else y, directions, -1, *y.shape[2:])
+        y = b.reshape(pool_barrier(b, y) if steps > 1 else y, directions, -1, *y.shape[2:])
         return b.reshape(
             b.transpose(y, *((2, 3, 0, 1) if batch_first else (3, 0, 2, 1))), *like.shape
         )

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.float16_range import LARGEST
 from rknn_legalize.ir.graph import Node, Tensor
-from rknn_legalize.ir.halves import LARGEST
 from rknn_legalize.ir.operators import reduced_axes
 from rknn_legalize.passes.blocks.maps import affordable, apply_matrix, as_map, unmasked
 from rknn_legalize.rewrite.rules import rule

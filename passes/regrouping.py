@@ -97,7 +97,7 @@ def _later_moves(node: Node) -> Iterator[Node]:
 @rule(*MOVES, stage="simplify")
 def gather_tokens(node: Node, target: Target, b: Builder) -> Tensor | None:
     """The longest run of moves that keeps each token's channels together is one Gather."""
-    if not target.falls_for(traps.REGROUPED_TOKENS) or not (found := _gathering(node, target)):
+    if not target.has_trap(traps.REGROUPED_TOKENS) or not (found := _gathering(node, target)):
         return None
     if any(_gathering(move, target) for move in _later_moves(node)):
         return None

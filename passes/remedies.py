@@ -6,7 +6,7 @@ from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
 from rknn_legalize.ir.operators import BINARY, UNARY
 from rknn_legalize.ir.window import WINDOW_OPS
-from rknn_legalize.passes.blocks.maps import barrier, map_shape, walled
+from rknn_legalize.passes.blocks.maps import barrier, map_shape, pool_barrier
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
@@ -17,7 +17,7 @@ def _shielded(b: Builder, x: Tensor, kind: str) -> Tensor:
     if x.absent or x.data is not None or x.dtype != FLOAT:
         return x
     if kind == "pool":
-        return b.reshape(walled(b, b.reshape(x, *map_shape(x.shape))), *x.shape)
+        return b.reshape(pool_barrier(b, b.reshape(x, *map_shape(x.shape))), *x.shape)
     return barrier(b, x, firm=kind == "firm")
 
 

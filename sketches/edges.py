@@ -47,11 +47,6 @@ def regrouped(n):
     )
 
 
-def self_products(s, x):
-    tokens = s.Transpose(x, perm=[0, 3, 2, 1])
-    return s.MatMul(tokens, s.Reshape(tokens, [1, -1, 256, 1]))
-
-
 def pool(*kernel, **attrs):
     return lambda s, x: s.MaxPool(x, kernel_shape=kernel, **attrs)
 
@@ -96,8 +91,6 @@ BOUNDS = {
     "softmax.plane": lambda n: between(lambda s, x: s.Softmax(x, axis=3), 1, 16, n // 100, 100),
     "softmax.width": lambda n: between(lambda s, x: s.Softmax(x, axis=1), 1, 2, 1, n),
     "reshape.on_npu": regrouped,
-    "matmul.self_products": lambda n: between(self_products, 1, 256, 1, n),
 }
-MAY_BE_ZERO = {"matmul.self_products"}  # it only says where a form may be used
 # Past these a layer moves to the CPU, which counts as a failure although the chip may have it.
 MUST_STAY_ON_NPU = {"reshape.on_npu", "slices-rejoined", "softmax-after-where", "unaligned-reshape"}

@@ -46,7 +46,7 @@ def barrier(b: Builder, x: Tensor, firm: bool = False) -> Tensor:
     return b.reshape(b.Conv(image, weight, group=len(weight), pads=list(map(int, pads))), *x.shape)
 
 
-def walled(b: Builder, x: Tensor) -> Tensor:
+def pool_barrier(b: Builder, x: Tensor) -> Tensor:
     """An identity MaxPool. From any Transpose the toolkit searches along every path,
     which takes exponential time; it passes a Conv, but stops at a pool."""
     y = b.MaxPool(b.reshape(x, *x.shape[:2], 1, -1), kernel_shape=[2, 1], pads=[1, 0, 0, 0])

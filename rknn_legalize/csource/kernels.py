@@ -100,7 +100,7 @@ def _origins(node: Node, axis: int) -> np.ndarray:
     before, after = (pads_of(node) or [])[axis]
     kept = positions[max(-before, 0) : len(positions) + min(after, 0)]
     filling = {"constant_values": -1} if node.attrs["mode"] == "constant" else {}
-    return np.pad(kept, (max(before, 0), max(after, 0)), node.attrs["mode"], **filling)  # type: ignore[call-overload]
+    return np.pad(kept, (max(before, 0), max(after, 0)), node.attrs["mode"], **filling)
 
 
 @kernel("Pad", "Tile")

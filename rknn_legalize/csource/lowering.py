@@ -1,6 +1,7 @@
 """Writes an operator that has no C kernel in terms of those that have."""
 
 import contextlib
+from collections.abc import Sequence
 
 from rknn_legalize.csource.kernels import kernel_for
 from rknn_legalize.ir.builder import Builder, Declined
@@ -91,13 +92,13 @@ def _by_definition(node: Node, b: Builder) -> Tensor | None:
     return None
 
 
-def _defined(node: Node, b: Builder) -> list[Tensor] | None:
-    results = _by_definition(node, b)
+def _defined(node: Node, b: Builder) -> list[Tensor]:
+    results: Tensor | Sequence[Tensor] | None = _by_definition(node, b)
     for rule in _RULES:
         if results is None and node.kind in rule.ops:
             with contextlib.suppress(Declined):
                 results = rule.rewrite(node, Target.of(EXAMPLE), b, *rule.ways[0])
-    return [results] if isinstance(results, Tensor) else results and list(results)
+    return [results] if isinstance(results, Tensor) else list(results or ())
 
 
 def lowered(graph: Graph, evaluate: Evaluate) -> Graph:

@@ -49,7 +49,7 @@ def literal(value: np.generic | float) -> str:
     if np.isnan(value):
         return "NAN"
     if np.isinf(value):
-        return "INFINITY" if value > 0 else "(-INFINITY)"
+        return "(-INFINITY)" if np.signbit(value) else "INFINITY"
     digits = str(value) if isinstance(value, np.float64) else f"{np.float32(value)!s}f"
     return f"({digits})" if digits.startswith("-") else digits
 

@@ -114,11 +114,21 @@ def _tuned(graph: Graph, driver: Driver, bench: Bench | None) -> Graph:
     if tuning.split and bench:
         driver.simplify(graph, "collapse", "streamline")
         graph = split_outliers(graph, bench)
-    driver.run(graph)
+    _legalize(graph, driver)
     if tuning.strength and bench:
         graph = equalized(graph, bench, tuning.strength, tuning.gates)
         driver.run(graph)
     return graph
+
+
+def _legalize(graph: Graph, driver: Driver) -> None:
+    """For every release where there is such a form, and otherwise for the target's own."""
+    driver.run(graph)
+    if driver.target.any_release:
+        driver.target, stuck = driver.target.of_one_release(), bool(driver.declined)
+        driver.declined.clear()
+        if stuck:
+            driver.run(graph)
 
 
 def suggest_approximation(findings: list[Finding], graph: Graph, driver: Driver) -> None:

@@ -10,8 +10,9 @@ from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.remainders import add_host_samples, add_remainders
 from rknn_legalize.flow.result import Result
 from rknn_legalize.flow.verifying import verified
+from rknn_legalize.passes.blocks.roots import divides_for_roots
 from rknn_legalize.records import DataRead, Noise, Report
-from rknn_legalize.rewrite.decisions import Plan
+from rknn_legalize.rewrite.decisions import Plan, Tuning
 from rknn_legalize.targets import Target
 
 
@@ -28,7 +29,10 @@ def legalize(job: Job, target: Target) -> Result:
     with job.guarded():
         if job.options.approximate:
             dequantize(job, target)
-        plan, untuned = Plan(), list[Noise]()
+        plan, untuned = (
+            Plan(tuning=Tuning(stream="turned" if divides_for_roots(target) else "")),
+            list[Noise](),
+        )
         if job.options.tune_int8:
             plan, untuned = int8.tuned(job, target, plan)
         attempt = verified(job, target, memory.planned(job, target, plan))

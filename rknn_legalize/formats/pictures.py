@@ -61,7 +61,7 @@ def read_picture(path: Path, tensor: Tensor, options: Options) -> np.ndarray:
             picture = ImageOps.exif_transpose(opened) or opened
             if picture.mode.startswith("I"):  # 16 bits, which convert would clip
                 picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-            pixels = np.atleast_3d(picture.convert("RGBA").convert(_MODES[channels]))
+            pixels = np.atleast_3d(np.asarray(picture.convert("RGBA").convert(_MODES[channels])))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UsageError(f"cannot read the picture {path}: {error}") from None
     fit = letterboxed if options.letterbox else resized

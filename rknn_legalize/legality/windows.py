@@ -33,7 +33,7 @@ def window_violations(node: Node, target: Target) -> Iterator[Violation]:
     if node.op in CONVOLUTIONS:
         yield from _first_layer(node, window, target)
     planar_conv = node.op == "Conv" and len(window.axes) == 2
-    if planar_conv and target.falls_for(traps.PADDED_ROWS) and traps.pads.has_padded_rows(node):
+    if planar_conv and target.has_trap(traps.PADDED_ROWS) and traps.pads.has_padded_rows(node):
         yield Violation("conv.padded_rows", "a row of its output sees nothing but padding")
     if node.attrs.get("ceil_mode"):
         yield Violation("pool.ceil_mode", "it has ceil_mode")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.copying import Copy
 from rknn_legalize.ir.graph import Graph, Node, Tensor
+from rknn_legalize.passes.blocks.roots import ramps
 from rknn_legalize.precision.bench import Bench, overall
 from rknn_legalize.records import Approximation
 from rknn_legalize.targets import Target
@@ -50,16 +50,6 @@ def _knots(x: np.ndarray, y: np.ndarray, allowed: np.ndarray) -> list[int]:
     return knots
 
 
-def _ramps(b: Builder, value: Tensor, x: np.ndarray, y: np.ndarray) -> Tensor:
-    """From the end at which the function is smaller, so that int8 weights disturb it least."""
-    if abs(y[-1]) < abs(y[0]):
-        x, y = x[::-1], y[::-1]
-    slopes, shape = 1 / np.diff(x), value.shape
-    image = b.reshape(value, 1, 1, -1, shape[-1] if shape else 1)
-    hidden = b.Clip(b.Conv(image, slopes.reshape(-1, 1, 1, 1), -x[:-1] * slopes), 0.0, 1.0)
-    return b.reshape(b.Conv(hidden, np.diff(y).reshape(1, -1, 1, 1), y[:1]), *shape)
-
-
 def approximated(graph: Graph, target: Target, bench: Bench) -> tuple[Graph, list[Approximation]]:
     """Replaces each function that the chip lacks. Outside its range, a replacement is constant."""
     lenient = target.approximating()
@@ -102,7 +92,7 @@ def approximated(graph: Graph, target: Target, bench: Bench) -> tuple[Graph, lis
             )
         )
         copy.altered.add(node.y)
-        result = _ramps(copy.b, copy[_argument(node)], x[knots], y[knots])
+        result = ramps(copy.b, copy[_argument(node)], x[knots], y[knots])
         return [copy.b.Mul(copy[node.x], result) if node.kind == "Div" else result]
 
     return copy.finish(change), records

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from rknn_legalize.ir.float16_range import LARGEST, lost_constants
 from rknn_legalize.ir.graph import Graph, Node, Tensor
-from rknn_legalize.ir.halves import LARGEST, lost_constants
 from rknn_legalize.ir.operators import MOVES
 from rknn_legalize.targets import Target
 

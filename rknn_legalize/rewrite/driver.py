@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from rknn_legalize.formats.export import name_everything
 from rknn_legalize.ir.builder import Builder, Declined
 from rknn_legalize.ir.facts import mark_uses
+from rknn_legalize.ir.float16_range import lost_constants
 from rknn_legalize.ir.folding import Evaluate, runs_with_its_types
 from rknn_legalize.ir.graph import Graph, Node, Tensor, rewire
-from rknn_legalize.ir.halves import lost_constants
 from rknn_legalize.ir.operators import ANY
 from rknn_legalize.ir.quantized import is_quantized
 from rknn_legalize.legality.cost import replacement_cost
@@ -27,7 +27,7 @@ MAX_ROUNDS = 8
 MAX_VISITS = 20  # per node and sweep, so that rules which undo each other cannot loop
 MAX_EFFORT = 60_000  # nodes drafted, kept or not, on behalf of one node
 MAX_GROWTH = 1_000_000  # nodes added to one model
-_HALVES = "it would need a constant that float16 cannot hold"
+_PAST_FLOAT16 = "it would need a constant that float16 cannot hold"
 CLEAR_GAIN = 0.85  # --optimize acts on estimates, so the new cost must be well below the old
 
 
@@ -145,7 +145,7 @@ class Driver:
                     draft = self.draft(node, rule, 0)
                 except Declined:
                     continue
-                if draft and self.spoils(draft, node):
+                if draft and self.exceeds_float16(draft, node):
                     draft.discard()
                 elif draft:
                     # What was rewritten may complete a pattern that ends in one of its readers.
@@ -181,10 +181,10 @@ class Driver:
                 node, [rule for rule in group if rule not in tried], depth, reasons
             )
             tried += group
-            drafts.sort(key=lambda draft: (self.spoils(draft, node), draft.cost))
+            drafts.sort(key=lambda draft: (self.exceeds_float16(draft, node), draft.cost))
             winner = drafts[0] if drafts else None
-            if winner and not broken and self.spoils(winner, node):
-                reasons.append(f"{winner.rule.id} declined: {_HALVES}")
+            if winner and not broken and self.exceeds_float16(winner, node):
+                reasons.append(f"{winner.rule.id} declined: {_PAST_FLOAT16}")
                 winner = None
             if winner and not broken and not self.pays(winner, node):
                 reasons.append(f"{winner.rule.id} declined: it is not estimated to be faster")
@@ -199,7 +199,7 @@ class Driver:
             self.declined[node] = list(dict.fromkeys(reasons))
         return None
 
-    def spoils(self, draft: Draft, node: Node) -> bool:
+    def exceeds_float16(self, draft: Draft, node: Node) -> bool:
         """Whether the draft brings in a constant that the build's float16 cannot hold."""
         if self.target.precision != "fp16":
             return False

@@ -1,5 +1,6 @@
 """Every fact about a chip or a toolkit. This module does not import onnx; its neighbours may."""
 
+import functools
 import sys
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,26 @@ __all__ = ["FAMILIES", "LIMITS", "PLATFORMS", "TOOLKITS", "UNBOUNDED", "Target",
 UNBOUNDED = sys.maxsize
 
 
+@functools.cache
+def _bound(limit: str, family: str, releases: tuple[str, ...]) -> int:
+    bounds = [UNBOUNDED]
+    for probed in (measured("bounds", release) for release in releases):
+        bound = probed[limit] if limit in probed else LIMITS[limit].bound
+        bound = bound.get(family) if isinstance(bound, dict) else bound
+        bounds += [] if bound is None else [bound]
+    return min(bounds)
+
+
+@functools.cache
+def _placement(form: str, key: str, releases: tuple[str, ...]) -> str:
+    """By the first release, unless another lacks the form."""
+    places = []
+    for table in (measured("placement", release) for release in releases):
+        row = table["forms"].get(form)
+        places.append(row.split()[table["targets"].index(key)] if row else "unknown")
+    return "none" if "none" in places else places[0]
+
+
 @dataclass(frozen=True)
 class Target:
     """A chip, a precision and a release of the toolkit, with the limits and rules that are off."""
@@ -23,6 +44,7 @@ class Target:
     toolkit: str = TOOLKITS[0]
     off: frozenset[str] = frozenset(limit.id for limit in LIMITS.values() if not limit.default)
     approximates: bool = False  # a function that the chip lacks counts as slow, to be replaced
+    any_release: bool = False  # none was named or found, so older ones should take it too
     quantized_file: bool = False  # the toolkit then builds it without calibrating
 
     @classmethod
@@ -34,7 +56,8 @@ class Target:
         possible = precisions_of(PLATFORMS[name])
         if (chosen := chips.precision_named(precision or possible[0])) not in possible:
             raise UsageError(f"{name} cannot be built in {chosen}, only in {' or '.join(possible)}")
-        return cls(name, PLATFORMS[name], chosen, toolkit_named(toolkit or TOOLKITS[0]))
+        release = toolkit_named(toolkit or TOOLKITS[0])
+        return cls(name, PLATFORMS[name], chosen, release, any_release=not toolkit)
 
     @property
     def key(self) -> str:
@@ -47,16 +70,20 @@ class Target:
     def approximating(self) -> "Target":
         return replace(self, approximates=True)
 
+    @property
+    def releases(self) -> tuple[str, ...]:
+        """Those that a form has to suit."""
+        return TOOLKITS if self.any_release else (self.toolkit,)
+
+    def of_one_release(self) -> "Target":
+        return replace(self, any_release=False)
+
     def enforces(self, limit: str) -> bool:
         return limit not in self.off
 
     def bound(self, limit: str) -> int:
         """The largest value allowed, by the toolkit's profile or else by the manual."""
-        probed = measured("bounds", self.toolkit)
-        bound = probed[limit] if limit in probed else LIMITS[limit].bound
-        if isinstance(bound, dict):
-            bound = bound.get(self.family)
-        return UNBOUNDED if bound is None or limit in self.off else bound
+        return UNBOUNDED if limit in self.off else _bound(limit, self.family, self.releases)
 
     def usual_bound(self, limit: str) -> int:
         """The bound even if the limit is off: the size in which a rule builds its layers."""
@@ -64,12 +91,12 @@ class Target:
 
     def placement(self, form: str) -> str:
         """npu, cpu, none or unknown."""
-        table = measured("placement", self.toolkit)
-        row = table["forms"].get(form)
-        return row.split()[table["targets"].index(self.key)] if row else "unknown"
+        return _placement(form, self.key, self.releases)
 
-    def falls_for(self, trap: str) -> bool:
-        return self.family in measured("traps", self.toolkit)[trap]
+    def has_trap(self, trap: str) -> bool:
+        """Whether the toolkit fails on this pattern for this family."""
+        tables = (measured("traps", release) for release in self.releases)
+        return trap not in self.off and any(self.family in table[trap] for table in tables)
 
     def fuses(self, op: str, following: str) -> bool:
         return following in chips.fusions(self.family, op)
@@ -93,7 +120,8 @@ class Target:
     @property
     def older_releases(self) -> list["Target"]:
         return [
-            replace(self, toolkit=each) for each in TOOLKITS[TOOLKITS.index(self.toolkit) + 1 :]
+            replace(self, toolkit=each, any_release=False)
+            for each in TOOLKITS[TOOLKITS.index(self.toolkit) + 1 :]
         ]
 
     @property

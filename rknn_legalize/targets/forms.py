@@ -12,6 +12,7 @@ from rknn_legalize.targets.violation import Violation
 # The forms that limits and rules ask about.
 SOFTMAX_OVER_CHANNELS, GATHER = form("Softmax over channels"), form("Gather")
 LAYER_NORM, SQRT = form("LayerNormalization"), form("Sqrt")
+INVERSE = form("Div from scalar constant")
 
 VARIABLE = "variable parameters"
 _FUNCTIONS = frozenset(

@@ -12,10 +12,10 @@ UNCALIBRATED_SCALAR = trap("uncalibrated-scalar")  # calibration fails on it in 
 
 def interface_violations(graph: Graph, target: Target) -> Iterator[tuple[Violation, str, str]]:
     """Each with "input" or "output", and that tensor's name."""
-    takes_scalars = not target.calibrates and not target.falls_for(UNCALIBRATED_SCALAR)
+    takes_scalars = not target.calibrates and not target.has_trap(UNCALIBRATED_SCALAR)
     for tensor in graph.inputs:
-        spoils_the_dataset = target.calibrates and not tensor.readers
-        found = [Violation("model.unused_input", "nothing reads it")] if spoils_the_dataset else []
+        is_dropped = target.calibrates and not tensor.readers
+        found = [Violation("model.unused_input", "nothing reads it")] if is_dropped else []
         if tensor.static and not tensor.rank and tensor.readers and not takes_scalars:
             found.append(
                 Violation("model.scalar_input", "the toolkit fails on an input with no axis")

@@ -31,4 +31,4 @@ def may_leave_the_npu(node: Node, target: Target) -> bool:
     """For a form that fits either way, but which another should be preferred to."""
     if node.kind not in RESHAPES or not node.x.rank == node.y.rank == 4:
         return False
-    return bool(node.y.shape[1] % chips.CHANNEL_BLOCK and target.falls_for(UNALIGNED_RESHAPE))
+    return bool(node.y.shape[1] % chips.CHANNEL_BLOCK and target.has_trap(UNALIGNED_RESHAPE))

@@ -18,7 +18,7 @@ class Trap(NamedTuple):
     quantized: bool  # whether only a quantized file has it
 
     def catches(self, node: Node, target: Target) -> bool:
-        is_set = target.falls_for(self.name) and (target.quantized_file or not self.quantized)
+        is_set = target.has_trap(self.name) and (target.quantized_file or not self.quantized)
         return is_set and bool(self.test(node))
 
 

@@ -1,0 +1,113 @@
+"""Roots of sums of squares, for runtimes that have no Pow.
+
+A norm does not change if its input is scaled, so any rough factor may come first. The mean square
+is then within known bounds on any input, and a few ramps and a Newton step give its inverse root.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from rknn_legalize.ir.builder import Builder
+from rknn_legalize.ir.graph import Tensor
+from rknn_legalize.passes.blocks.maps import pointwise
+from rknn_legalize.targets import Target, forms
+
+KNOT_RATIO = 1.12  # ramps are then off by 0.12% at most, and the Newton step leaves 2e-6
+TINY = 1e-30  # keeps a mean of zeros from being a divisor
+ROTATIONS = 10  # they leave an angle of 90 / 2^10 degrees, whose cosine is 1 - 1.2e-6
+Step = Callable[[Tensor], Tensor]
+
+
+def ramps(b: Builder, value: Tensor, x: np.ndarray, y: np.ndarray) -> Tensor:
+    """The broken line through these points. It is constant outside them."""
+    if abs(y[-1]) < abs(y[0]):  # from the smaller end, int8 weights disturb it least
+        x, y = x[::-1], y[::-1]
+    slopes, shape = 1 / np.diff(x), value.shape
+    if value.rank == 4 and shape[1] == 1:
+        image = value
+    else:
+        width = next((size for size in reversed(shape) if size > 1), 1)
+        image = b.reshape(value, 1, 1, -1, width)
+    hidden = b.Clip(b.Conv(image, slopes.reshape(-1, 1, 1, 1), -x[:-1] * slopes), 0.0, 1.0)
+    return b.reshape(b.Conv(hidden, np.diff(y).reshape(1, -1, 1, 1), y[:1]), *shape)
+
+
+def _inverse_root(b: Builder, v: Tensor, low: float, high: float) -> Tensor:
+    """r (3 - v r r) / 2, where r is near v^-0.5"""
+    count = math.ceil(math.log(high / low, KNOT_RATIO))
+    knots = np.geomspace(low, high, count + 1)
+    r = ramps(b, v, knots, knots**-0.5)
+    nearly_one = b.Mul(b.Mul(v, r), r)
+    return b.Mul(r, b.Add(b.Mul(nearly_one, -0.5), 1.5))
+
+
+def divides_for_roots(target: Target) -> bool:
+    """Whether the chip has no norm of its own, but a Div on its CPU."""
+    lacks_norms = target.placement(forms.LAYER_NORM) == "none"
+    return lacks_norms and target.placement(forms.INVERSE) == "cpu"
+
+
+@dataclass(frozen=True)
+class Averaging:
+    """The means that a norm takes."""
+
+    b: Builder
+    terms: int  # of each mean
+    mean: Step
+    spread: Step = lambda statistic: statistic  # where broadcasting does not reach the terms
+
+    @classmethod
+    def of_channels(cls, b: Builder, image: Tensor) -> "Averaging":
+        channels = image.shape[1]
+        return cls(b, channels, lambda x: pointwise(b, x, np.full((1, channels), 1 / channels)))
+
+    @classmethod
+    def of_axes(cls, b: Builder, x: Tensor, axes: list[int]) -> "Averaging":
+        terms = math.prod(x.shape[axis] for axis in axes)
+        if x.rank == 4 and axes == [2, 3]:
+            return cls(b, terms, b.GlobalAveragePool)
+        return cls(b, terms, lambda values: b.ReduceMean(values, axes))
+
+    def _roughly_scaled(self, x: Tensor, floor: float) -> tuple[Tensor, Tensor, Tensor]:
+        """m = mean |x| + floor, u = x / m, and (floor / m)^2"""
+        b = self.b
+        size = b.Add(self.mean(b.Abs(x)), max(floor, TINY))
+        factor = b.Div(1.0, size)
+        share = b.Mul(factor, floor)
+        return size, b.Mul(x, self.spread(factor)), b.Mul(share, share)
+
+    def normalized(self, x: Tensor, epsilon: float, target: Target, op: str = "Add") -> Tensor:
+        """x op(mean(x x), epsilon)^-0.5, where op is Add or Max"""
+        b = self.b
+        if not divides_for_roots(target):
+            variance = b.op(op, self.mean(b.Mul(x, x)), epsilon)
+            return b.Mul(x, self.spread(b.Pow(variance, -0.5)))
+        _, u, guard = self._roughly_scaled(x, math.sqrt(epsilon))
+        v = self.mean(b.Mul(u, u))
+        v = b.op(op, v, guard) if epsilon else v
+        least = 0.5 if op == "Add" else 0.25
+        return b.Mul(u, self.spread(_inverse_root(b, v, least, self.terms)))
+
+    def root_mean_square(self, x: Tensor, epsilon: float) -> Tensor:
+        """(mean(x x) + epsilon)^0.5, for a chip that divides for its roots"""
+        b = self.b
+        size, u, guard = self._roughly_scaled(x, math.sqrt(epsilon))
+        v = self.mean(b.Mul(u, u))
+        # The Clip changes nothing in floats. In int8 it saves a factor that was rounded to 0.
+        v = b.Clip(b.Add(v, guard) if epsilon else v, 0.5, float(self.terms))
+        return b.Mul(size, b.Mul(v, _inverse_root(b, v, 0.5, self.terms)))
+
+
+def hypotenuse(b: Builder, one: Tensor, other: Tensor) -> Tensor:
+    """The point is turned and mirrored towards the first axis, by ever smaller angles (CORDIC)."""
+    shape = one.shape
+    planes = [b.reshape(each, 1, 1, -1, shape[-1] if shape else 1) for each in (one, other)]
+    point = b.concat(planes, 1)
+    for step in range(ROTATIONS):
+        angle = math.pi / 4 / 2**step
+        turn = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
+        point = pointwise(b, b.Abs(point), turn if step < ROTATIONS - 1 else turn[:1])
+    return b.reshape(point, *shape)
