@@ -55,6 +55,9 @@ class Options:
     states: Mapping[str, str] = field(default_factory=dict)
     hop: int | None = None
     config: Mapping[str, Any] = field(default_factory=dict)
+    accuracy: float | None = None
+    metric: Callable[[Callable[..., Any]], object] | None = None
+    script: str | Path | None = None
 
     @property
     def builds(self) -> bool:
@@ -62,7 +65,7 @@ class Options:
 
     @property
     def keeps_build(self) -> bool:
-        return bool(self.rknn or self.deploy)
+        return bool(self.rknn or self.deploy or self.script)
 
     @property
     def memory_bytes(self) -> int:
@@ -94,11 +97,23 @@ class Options:
             )
         if min(self.confirm_builds, self.confirm_budget) < 1 or self.memory_bytes < 0:
             raise UsageError("--confirm-builds and --confirm-budget must be positive")
-        for flag, wanted in (("--tune-int8", self.tune_int8), ("--approximate", self.approximate)):
+        is_judged = self.accuracy is not None or self.metric is not None
+        needing_data = {
+            "--tune-int8": self.tune_int8,
+            "--approximate": self.approximate,
+            "--accuracy or a metric": is_judged,
+        }
+        for flag, wanted in needing_data.items():
             if wanted and self.data is None:
                 raise UsageError(
                     f"{flag} needs --data: it chooses by the values that real inputs give"
                 )
+        if is_judged and not self.keeps_build:
+            raise UsageError("--accuracy and a metric judge a build: give --rknn or --deploy")
+        if self.accuracy is not None and (self.metric or not 0 < self.accuracy <= 100):
+            raise UsageError("give either --accuracy, above 0 and up to 100 dB, or a metric")
+        if self.hop is not None and self.hop < 1:
+            raise UsageError("--hop must be positive")
         for name in ("mean", "std"):
             given = getattr(self, name)
             values = (

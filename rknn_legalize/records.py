@@ -210,6 +210,30 @@ class DataRead:
     passed_over: int  # files
 
 
+@dataclass
+class Candidate:
+    """A build that the search tried."""
+
+    label: str
+    decibels: float | None  # of the worst part of an output; None if it does not run
+    cycles: int
+    host_cycles: int  # an estimate
+    chosen: bool = False
+
+
+@dataclass
+class AccuracySearch:
+    goal: float | None  # dB; None if a metric judged
+    reached: float
+    met: bool
+    judged_samples: int
+    candidates: list[Candidate]
+    choices: list[str]  # what was done, and why
+    limit: str = ""  # what keeps it from the goal
+    wide_type: str = ""
+    wide_layers: list[str] = field(default_factory=list)  # the nodes of OUT that have it
+
+
 def megabytes(size: float) -> str:
     return f"{size / 2**20:.1f} MB" if size >= 2**20 else f"{size / 2**10:.0f} kB"
 
@@ -243,6 +267,7 @@ class Report:
     approximation_error: float | None = None  # at the outputs, relative to their peaks
     approximation_bound: float | None = None
     data: DataRead | None = None
+    search: AccuracySearch | None = None
 
     @property
     def errors(self) -> list[Finding]:

@@ -41,6 +41,13 @@ def _value(text: str) -> tuple[str, Any]:
     return name.strip(), values if values[1:] else values[0]
 
 
+def _pair(text: str) -> tuple[str, str]:
+    name, _, other = (part.strip() for part in text.partition("="))
+    if not name or not other:
+        raise argparse.ArgumentTypeError(f'"{text}" is not like IN=OUT')
+    return name, other
+
+
 def _numbers(text: str) -> list[float]:
     try:
         return [float(each) for each in re.split(r"\s*[,;]\s*|\s+", text.strip(" []()"))]
@@ -118,6 +125,11 @@ def parser() -> argparse.ArgumentParser:
     add("--letterbox", "pad pictures to the input's shape, and do not stretch them")
     add("--tune-int8", "make exact rewrites that lower the int8 error on --data")
     add("--approximate", "allow inexact rewrites, fitted to --data")
+
+    add("--state", "this output is that input of the next step", "IN=OUT", type=_pair, **pairs)
+    add("--hop", "samples from one window of a WAV file to the next", "N", type=int)
+    add("--accuracy", "what a kept build must reach", "DB", type=float)
+    add("--deploy", "write all that the board needs", "DIR", type=Path)
 
     group = result.add_argument_group("the vendor compiler")
     add("--confirm", "build the result with rknn-toolkit2, and repair what it rejects")

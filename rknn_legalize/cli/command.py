@@ -167,6 +167,7 @@ def _options(args: argparse.Namespace, progress: Callable[[str], object]) -> Opt
     renamed: dict[str, Any] = {
         "input_shapes": dict(args.input_shape),
         "fixed_inputs": dict(args.fix_input),
+        "states": dict(args.state),
         "host_head": bool(args.host_head),
         "host_tail": bool(args.host_tail),
         "progress": progress,

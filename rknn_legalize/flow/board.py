@@ -15,7 +15,6 @@ from rknn_legalize.precision.levels import scale_and_zero_point
 from rknn_legalize.records import Port
 from rknn_legalize.targets import Target, boards
 from rknn_legalize.targets.chips import PICTURE_CHANNELS
-from rknn_legalize.targets.quantized import suited_to
 from rknn_legalize.toolkit.runner import Build
 
 ON_GRID = 0.01  # of a step, by which float32 may miss a level
@@ -24,10 +23,10 @@ ON_GRID = 0.01  # of a step, by which float32 may miss a level
 def require_calibration(job: Job, target: Target) -> None:
     options = job.options
     if options.keeps_build and options.data is None and not options.calibrate_on_noise:
-        if suited_to(job.imported().graph, target).calibrates:
+        if job.calibrates_for(target):
             raise UsageError(
-                "--rknn needs --data to calibrate int8 on: a folder of pictures, or arrays. "
-                "For a trial, --calibrate-on-noise builds a file whose results are of no use"
+                "a build that is kept needs --data to calibrate int8 on: pictures, sounds or "
+                "arrays. For a trial, --calibrate-on-noise builds a file of no use"
             )
 
 

@@ -1,15 +1,19 @@
 """--confirm: builds with the vendor compiler, repairs what it rejects, and believes its verdict."""
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from rknn_legalize.errors import VerificationError
 from rknn_legalize.flow import memory
+from rknn_legalize.flow.accuracy import kept
+from rknn_legalize.flow.arranging import Arranger
 from rknn_legalize.flow.divisions import output_parts
+from rknn_legalize.flow.exams import Exams
 from rknn_legalize.flow.job import Job
-from rknn_legalize.flow.recipes import behind_head, outputs_of, recipe_for
+from rknn_legalize.flow.judging import Judge
+from rknn_legalize.flow.recipes import behind_head, outputs_of, program_for, recipe_for
 from rknn_legalize.flow.repairing import Search
 from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.flow.verifying import verified
@@ -46,7 +50,12 @@ def _compiler(job: Job, target: Target) -> Iterator[Compiler]:
     options = job.options
     with Toolkit(options.toolkit_python, options.confirm_timeout) as toolkit:
         yield Compiler(
-            toolkit, target, options.announce, options.confirm_builds, options.confirm_budget
+            toolkit,
+            target,
+            options.announce,
+            options.confirm_builds,
+            options.confirm_budget,
+            options.config,
         )
 
 
@@ -59,16 +68,14 @@ class _Subject:
     head: Source | None = None
 
     @cached_property
-    def tests(self) -> list[Sample]:
+    def tests(self) -> Sequence[Sample]:
         return behind_head(self.job, self.head, spread(self.job.samples, SIMULATED))
 
     def build(self, compiler: Compiler, what: str, timeout: float | None = None) -> Build:
-        job, keep = self.job, self.job.options.keeps_build
-        samples = behind_head(job, self.head, job.samples) if keep else self.tests
-        recipe = recipe_for(job, compiler.target, self.source, samples)
-        tests = recipe_for(job, compiler.target, self.source, self.tests).samples
-        simulated = tests if job.options.data is not None or keep else ()
-        return compiler.build(recipe, what, simulated, keep, timeout)
+        job, target = self.job, compiler.target
+        tests = recipe_for(job, target, self.source, self.tests)
+        simulated = tests.samples if job.options.data is not None else ()
+        return compiler.build(replace(tests, mix=None), what, simulated, timeout=timeout)
 
     def accuracy(self, label: str, build: Build) -> list[Accuracy]:
         if not build.simulated or self.job.options.data is None:
@@ -79,6 +86,14 @@ class _Subject:
 
 def _subject(job: Job, attempt: Attempt) -> _Subject:
     return _Subject(job, attempt.result.main, attempt.result.before)
+
+
+def _built(job: Job, compiler: Compiler, attempt: Attempt, what: str) -> Build:
+    """One that is kept is built as the search for accuracy will first build it."""
+    if not job.options.keeps_build:
+        return _subject(job, attempt).build(compiler, what)
+    program = program_for(job, compiler.target, attempt.result, job.bench.samples)
+    return compiler.build(program.recipe, what, keep=True)
 
 
 def confirm_as_written(job: Job, target: Target, report: Report) -> None:
@@ -97,46 +112,53 @@ def confirm_as_written(job: Job, target: Target, report: Report) -> None:
         _believe(report, job.source, build, compiler, blamed)
 
 
-def confirmed(job: Job, target: Target, attempt: Attempt) -> Attempt:
+def confirmed(job: Job, target: Target, exams: Exams, attempt: Attempt) -> Attempt:
     """The verified attempt that the compiler builds, or else the one that got furthest."""
+    options = job.options
     with _compiler(job, target) as compiler:
-        search = Search(job, compiler)
+        search, judge = Search(job, compiler), Judge(job, compiler, exams)
+        if options.deploy and options.data is not None:
+            attempt = Arranger(judge).best(attempt).attempt
         attempt, build = _repaired(search, attempt)
         # Waiting longer than this for the original would only delay a comparison.
         patience = max(60, 5 * build.seconds) if build.outcome == "built" else None
-        before = (original := _Subject(job, job.source)).build(
-            compiler, "the original, to compare,", patience
+        original = _Subject(job, job.source)
+        before = (
+            None
+            if options.deploy
+            else original.build(compiler, "the original, to compare,", patience)
         )
-        if job.options.optimize and build.runs_on(target):
+        if options.optimize and build.runs_on(target):
             attempt, build = _cheapest(search, attempt, build, before)
-        if job.options.memory and build.runs_on(target):
+        if options.memory and build.runs_on(target):
             attempt, build = _within_memory(search, attempt, build)
+        if options.keeps_build and build.runs_on(target):
+            attempt, build = kept(judge, attempt)
+        else:
+            attempt.report.accuracy += _subject(job, attempt).accuracy("legalized", build)
         report, result = attempt.report, attempt.result
-        if report.cost_before and before.outcome == "built":
-            memory.time_loading(report.cost_before, before)
-        report.compiled_before, report.repairs = findings.figures(before), search.repairs
-        report.accuracy += original.accuracy("original", before)
-        report.accuracy += _subject(job, attempt).accuracy("legalized", build)
-        failing = [] if build.runs_on(target) else search.region
+        if before:
+            report.compiled_before = findings.figures(before)
+            report.accuracy[:0] = original.accuracy("original", before)
+            if report.cost_before and before.outcome == "built":
+                memory.time_loading(report.cost_before, before)
+        report.repairs, failing = search.repairs, [] if build.runs_on(target) else search.region
         if failing:
             result.region = anonymous(search.regions(attempt).cut(failing)[0])
         _believe(report, result.main, build, compiler, failing[-1] if failing else None)
-        memory.judge(job, target, attempt, build)
-        report.findings += findings.noise_findings(report.accuracy) if build.file else []
-        report.fits = not report.errors
-        attempt.build, result.rknn = build, build.file if report.fits else b""
+        attempt.build = build
     return attempt
 
 
 def _repaired(search: Search, attempt: Attempt) -> tuple[Attempt, Build]:
     job, compiler = search.job, search.compiler
-    build = _subject(job, attempt).build(compiler, "the result")
+    build = _built(job, compiler, attempt, "the result")
     if any(each.id in _BEYOND_REPAIR for each in attempt.report.errors):
         return attempt, build
     try:
         while not build.runs_on(compiler.target) and (cured := _cured(search, attempt, build)):
             attempt, search.region = cured, []
-            build = _subject(job, attempt).build(compiler, "the result")
+            build = _built(job, compiler, attempt, "the result")
     except BudgetSpent as spent:
         attempt.report.notes.append(f"The search for a repair stopped after {spent}.")
     return attempt, build
@@ -153,20 +175,20 @@ def _cured(search: Search, attempt: Attempt, failed: Build) -> Attempt | None:
 
 
 def _cheapest(
-    search: Search, attempt: Attempt, build: Build, original: Build
+    search: Search, attempt: Attempt, build: Build, original: Build | None
 ) -> tuple[Attempt, Build]:
     job, compiler, target = search.job, search.compiler, search.compiler.target
 
     def better(plan: Plan) -> tuple[Attempt, Build]:
         other = verified(job, target, plan)
-        built = _subject(job, other).build(compiler, "another form of the result")
+        built = _built(job, compiler, other, "another form of the result")
         wins = built.runs_on(target) and compiler.cost(built) < compiler.cost(build)
         return (other, built) if wins and other.report.fits else (attempt, build)
 
     with contextlib.suppress(BudgetSpent):
         if (plan := search.cheapened(attempt)) is not attempt.plan:
             attempt, build = better(plan)
-    if original.runs_on(target) and compiler.cost(original) < compiler.cost(build):
+    if original and original.runs_on(target) and compiler.cost(original) < compiler.cost(build):
         attempt, build = better(attempt.plan.without_extras())
     return attempt, build
 
@@ -178,7 +200,7 @@ def _within_memory(search: Search, attempt: Attempt, build: Build) -> tuple[Atte
         if (plan := memory.corrected(job, target, attempt, build)) is attempt.plan:
             break
         other = verified(job, target, plan)
-        built = _subject(job, other).build(search.compiler, "a form that needs less memory")
+        built = _built(job, search.compiler, other, "a form that needs less memory")
         if not built.runs_on(target) or built.log.memory_bytes >= build.log.memory_bytes:
             break
         attempt, build = other, built

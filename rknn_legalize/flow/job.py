@@ -9,12 +9,13 @@ from pathlib import Path
 import onnx
 
 from rknn_legalize.errors import LegalizeError, ModelError, UsageError, VerificationError, unknown
+from rknn_legalize.flow import states
 from rknn_legalize.formats import interface
-from rknn_legalize.formats.data import Data, read_data
+from rknn_legalize.formats.data import Data, MissingInput, read_data
 from rknn_legalize.formats.files import Source, read
 from rknn_legalize.formats.importer import Imported, import_graph
 from rknn_legalize.formats.pixels import Pixels, pixel_inputs
-from rknn_legalize.formats.samples import Sample, spread
+from rknn_legalize.formats.samples import Sample
 from rknn_legalize.formats.save import write_scratch
 from rknn_legalize.formats.spilling import spill
 from rknn_legalize.formats.tidy import opset_of, tidy
@@ -23,14 +24,19 @@ from rknn_legalize.ir.graph import OPSET, Tensor
 from rknn_legalize.options import Options
 from rknn_legalize.passes import RULES
 from rknn_legalize.precision.bench import Bench
+from rknn_legalize.precision.exam import Division, Run
 from rknn_legalize.targets import LIMITS, Target
 from rknn_legalize.targets.profile import nearest_toolkit, toolkit_named
+from rknn_legalize.targets.quantized import suited_to
 from rknn_legalize.toolkit.runner import find_python, installed_version, version_in
 from rknn_legalize.verify.inputs import ORDINARY, Input, drawn
 from rknn_legalize.verify.reference import reference_of
 from rknn_legalize.verify.runtime import Runtime, RuntimeFailure
+from rknn_legalize.verify.slots import Slot
 
-BENCH_SAMPLES = 16  # that set ranges and judge int8; they are held in memory
+# The search holds its samples in memory and runs them many times, so a larger model gets fewer.
+SAMPLED_VALUES = 200_000_000  # computed or read, over all of them
+CALIBRATING, JUDGING = (24, 400), (12, 600)  # the fewest and the most
 
 
 def _release(options: Options) -> str | None:
@@ -82,6 +88,9 @@ class Job:
             if (opset := opset_of(job.source.model)) != OPSET:
                 job.notes.append(f"Opset {opset} was converted to {OPSET}.")
             job.take(job.source)
+            states.require_pairs(options.states, job.input_types, job.output_types)
+            if not options.states and (pairs := job.likely_states):
+                job.notes.append(f"If the model carries a state from step to step, give {pairs}.")
         return job
 
     def take(self, source: Source) -> None:
@@ -96,14 +105,45 @@ class Job:
         first, self._unused = self._unused, None
         return first or import_graph(self.source, self.runtime.evaluate)
 
+    def calibrates_for(self, target: Target) -> bool:
+        """Whether the toolkit will quantize the result itself."""
+        return suited_to(self.imported().graph, target).calibrates
+
+    @property
+    def input_types(self) -> dict[str, Tensor]:
+        return {name: self.types[name] for name in self.inputs}
+
+    @property
+    def output_types(self) -> dict[str, Tensor]:
+        return {value.name: self.types[value.name] for value in self.source.model.graph.output}
+
+    @property
+    def likely_states(self) -> str:
+        return states.suggested_pairs(self.input_types, self.output_types)
+
+    @contextlib.contextmanager
+    def original(self) -> Iterator[Run]:
+        outputs = list(self.output_types)
+        with Slot(self.runtime, [self.reference]) as slot:
+            yield lambda sample: slot.run(sample).fetch(outputs)
+
     @cached_property
     def data(self) -> Data:
         """The user's, or else the ordinary random samples."""
-        options, inputs = self.options, {name: self.types[name] for name in self.inputs}
-        if options.data is not None:
-            return read_data(options, inputs)
-        pixels = pixel_inputs(inputs, options, {}, []) if options.keeps_build else {}
-        return Data([drawn(self.inputs, kind, options.seed) for kind in ORDINARY], pixels)
+        options, inputs = self.options, self.input_types
+        if options.data is None:
+            pixels = pixel_inputs(inputs, options, {}, []) if options.keeps_build else {}
+            return Data([drawn(self.inputs, kind, options.seed) for kind in ORDINARY], pixels)
+        try:
+            data = read_data(options, {n: t for n, t in inputs.items() if n not in options.states})
+        except MissingInput as error:
+            if options.states or not self.likely_states:
+                raise
+            raise UsageError(f"{error}; for a recurrent model, give {self.likely_states}") from None
+        if not options.states:
+            return data
+        with self.original() as run:
+            return states.with_states(data, options.states, inputs, run)
 
     @property
     def samples(self) -> Sequence[Sample]:
@@ -113,9 +153,21 @@ class Job:
     def pixels(self) -> Mapping[str, Pixels]:
         return self.data.pixels
 
+    def _affordable(self, fewest: int, most: int) -> int:
+        values = sum(tensor.size for tensor in set(self.types.values()))
+        return min(max(SAMPLED_VALUES // max(values, 1), fewest), most)
+
+    @cached_property
+    def division(self) -> Division:
+        alone = [range(index, index + 1) for index in range(len(self.samples))]
+        clips = self.data.clips if self.options.states else ()
+        return Division.of(clips or alone, self._affordable(*JUDGING))
+
     @cached_property
     def bench(self) -> Bench:
-        return Bench(self.runtime, self.source, list(spread(self.samples, BENCH_SAMPLES)))
+        """On the samples that may set a scale."""
+        steps = self.division.calibrating_steps(self._affordable(*CALIBRATING))
+        return Bench(self.runtime, self.source, [self.samples[index] for index in steps])
 
     @property
     def data_files(self) -> Sequence[Path]:

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from rknn_legalize.errors import ToolkitError
 from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.program import Program
+from rknn_legalize.flow.result import Result
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.pixels import Pixels, as_pixels, toolkit_scaling, with_channels_first
-from rknn_legalize.formats.samples import Sample
+from rknn_legalize.formats.samples import Sample, Samples
 from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.recipe import Mix, Recipe
 from rknn_legalize.verify.runtime import RuntimeFailure
@@ -23,10 +26,10 @@ def outputs_of(job: Job, source: Source, samples: Sequence[Sample]) -> list[Samp
         raise ToolkitError(f"onnxruntime cannot compute data for the toolkit: {failure}") from None
 
 
-def behind_head(job: Job, head: Source | None, samples: Sequence[Sample]) -> list[Sample]:
+def behind_head(job: Job, head: Source | None, samples: Sequence[Sample]) -> Sequence[Sample]:
     """With what the host's head makes of each."""
     if not head:
-        return list(samples)
+        return samples
     computed = outputs_of(job, head, samples)
     return [sample | results for sample, results in zip(samples, computed, strict=True)]
 
@@ -37,6 +40,15 @@ def pixels_of(job: Job, source: Source) -> dict[str, Pixels]:
     return {name: each for name, each in job.pixels.items() if name in own}
 
 
+def program_for(job: Job, target: Target, result: Result, samples: Sequence[Sample]) -> Program:
+    """Calibrated on these samples of the original's inputs."""
+    recipe = recipe_for(job, target, result.main, behind_head(job, result.before, samples))
+    chain = result.chain()
+    tails = chain[next(i for i, part in enumerate(chain) if part is result.main) + 1 :]
+    ends = job.input_types, job.output_types
+    return Program(recipe, result.before, tails, *ends, job.pixels, job.options.states)
+
+
 def recipe_for(job: Job, target: Target, source: Source, samples: Sequence[Sample]) -> Recipe:
     """A file that is kept takes pixels, and is built in the two steps that show its scales."""
     config = dict(job.options.config)
@@ -44,6 +56,6 @@ def recipe_for(job: Job, target: Target, source: Source, samples: Sequence[Sampl
         return Recipe(source, target, samples, config)
     pixels = pixels_of(job, source)
     source = with_channels_first(source, pixels)
-    unscaled = [as_pixels(sample, pixels) for sample in samples]
+    unscaled = Samples.mapped(samples, partial(as_pixels, pixels=pixels))
     recipe = Recipe(source, target, unscaled, toolkit_scaling(source, pixels) | config)
     return replace(recipe, mix=Mix()) if recipe.calibrates else recipe

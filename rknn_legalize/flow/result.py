@@ -1,5 +1,6 @@
 """What `legalize` returns."""
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,12 +15,17 @@ from rknn_legalize.csource.checking import compare_c, with_shapes_of
 from rknn_legalize.csource.parts import as_c
 from rknn_legalize.csource.text import identifier
 from rknn_legalize.errors import UsageError
+from rknn_legalize.flow.program import Program
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.formats.save import Transaction, assemble, transaction
 from rknn_legalize.ir.graph import OPSET
+from rknn_legalize.precision.exam import Run
 from rknn_legalize.records import Report, SplitOutput
+from rknn_legalize.toolkit.runner import Toolkit
 from rknn_legalize.verify.runtime import Runtime
+
+REBUILD_SECONDS = 3600  # it has been built once, so it does not hang
 
 
 def refuse_rknn_name(path: str | Path | None) -> None:
@@ -39,6 +45,20 @@ class Result:
     region: Source | None = None
     rknn_path: str | Path | None = None  # where `save` writes it
     host_samples: dict[str, list[Sample]] = field(default_factory=dict)  # by role, to check C on
+    program: Program | None = None  # if the build was kept
+    toolkit_python: str | Path | None = None
+
+    @contextlib.contextmanager
+    def simulator(self) -> Iterator[Run]:
+        """Gives run(feeds): the original's outputs, as the board will compute them."""
+        if not self.program:
+            raise UsageError("the simulator needs a build that was kept: give rknn or deploy")
+        with (
+            Toolkit(self.toolkit_python, REBUILD_SECONDS) as toolkit,
+            Runtime() as runtime,
+            self.program.simulated(toolkit, runtime) as run,
+        ):
+            yield run
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.model, self.report))

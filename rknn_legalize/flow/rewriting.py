@@ -2,32 +2,26 @@
 
 from dataclasses import dataclass
 
+from rknn_legalize.flow import stages
 from rknn_legalize.flow.divisions import divisions_of
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.result import Result
-from rknn_legalize.formats.export import export, name_everything
-from rknn_legalize.ir.builder import Builder
-from rknn_legalize.ir.graph import FLOAT, Graph, Tensor
+from rknn_legalize.formats.export import export
+from rknn_legalize.ir.graph import Graph
 from rknn_legalize.legality.cost import estimate
 from rknn_legalize.legality.diagnosis import diagnose
 from rknn_legalize.legality.fusion import fused_groups
 from rknn_legalize.legality.nodes import violations
 from rknn_legalize.legality.releases import runtime_warnings
 from rknn_legalize.partition import host, outputs
+from rknn_legalize.partition.parts import Parts
 from rknn_legalize.passes import RULES
-from rknn_legalize.passes.blocks.maps import barrier
 from rknn_legalize.precision import float16
-from rknn_legalize.precision.approximating import approximated
-from rknn_legalize.precision.bench import Bench
-from rknn_legalize.precision.equalizing import equalized
-from rknn_legalize.precision.outliers import split_outliers
-from rknn_legalize.precision.streams import restreamed
 from rknn_legalize.records import Finding, HostPart, Report
 from rknn_legalize.rewrite.decisions import Decision, Plan
 from rknn_legalize.rewrite.driver import Driver
 from rknn_legalize.targets import Target
 from rknn_legalize.targets.forms import placement_of
-from rknn_legalize.targets.interface import repeated_outputs
 from rknn_legalize.targets.quantized import suited_to
 from rknn_legalize.toolkit.runner import Build
 
@@ -38,10 +32,15 @@ class Attempt:
 
     plan: Plan
     result: Result
-    graph: Graph  # of the part for the chip
+    parts: Parts
     driver: Driver
     converted: list[str]  # the tensors that loading restated
     build: Build | None = None  # once confirmed
+
+    @property
+    def graph(self) -> Graph:
+        """Of the part for the chip."""
+        return self.parts.main
 
     @property
     def decisions(self) -> list[Decision]:
@@ -63,72 +62,31 @@ def start(job: Job, graph: Graph, driver: Driver) -> Report:
 
 
 def rewrite(job: Job, target: Target, plan: Plan, exact: bool = False) -> Attempt:
-    """With `exact`, what --approximate would replace is left, as if the chip had it."""
+    """With `exact`, what the plan would approximate is left, as if the chip had it."""
     job.options.progress("Rewriting")
-    imported, approximate = job.imported(), job.options.approximate
+    imported = job.imported()
     target = suited_to(imported.graph, target)
-    driver = _driver_for(job, target, plan)
-    report = start(job, graph := imported.graph, driver)
-    joined = _split_or_warn(job, graph, driver, report)
-    graph = _tuned(graph, driver, job.bench if job.options.tune_int8 else None)
-    if approximate and not exact:
-        graph, report.approximations = approximated(graph, target, job.bench.on(job.samples))
-        driver.target = target
-        driver.run(graph)
-    target = driver.target
-    parts = _cut_for_host(job, graph, driver)
-    _separate_outputs(parts.main, driver)
-    driver.apply_remedies(parts.main)
-    report.warnings += [joined[name] for name in parts.main.output_names if name in joined]
-    name_everything(parts.main)
-    report.findings = diagnose(parts.main, target, driver.declined)
-    host.suggest(report.findings, parts.main, target)
-    if not approximate:
-        suggest_approximation(report.findings, parts.main, driver)
+    lenient = target.approximating() if plan.approximate else target
+    driver = Driver(RULES, lenient, job.runtime.evaluate, job.options.optimize, plan)
+    report = start(job, imported.graph, driver)
+    joined = _split_or_warn(job, imported.graph, driver, report)
+    parts = Parts.whole(imported.graph)
+    for stage in stages.EXACT:
+        parts = stage(job, parts, driver)
+    if plan.approximate and not exact:
+        parts, report.approximations = stages.with_approximations(job, parts, driver)
+    main, target = stages.finished(parts, driver), driver.target
+    report.warnings += [joined[name] for name in main.output_names if name in joined]
+    report.findings = diagnose(main, target, driver.declined)
+    if not job.options.deploy:
+        host.suggest(report.findings, main, target)
+    if not plan.approximate:
+        suggest_approximation(report.findings, main, driver)
     report.fits, report.rewrites = not report.errors, driver.log
-    report.warnings += driver.trips + float16.constant_warnings(parts.main, target)
-    report.cost_after = estimate(parts.main, target)
-    describe(report, parts.main, target)
-    return Attempt(plan, _exported(job, parts, report), parts.main, driver, imported.converted)
-
-
-def legalized_graph(job: Job, target: Target, plan: Plan, bench: Bench) -> Graph:
-    """The graph alone, before any approximation or cut."""
-    graph = job.imported().graph
-    driver = _driver_for(job, suited_to(graph, target), plan)
-    driver.recognize(graph)
-    return _tuned(graph, driver, bench)
-
-
-def _driver_for(job: Job, target: Target, plan: Plan) -> Driver:
-    lenient = target.approximating() if job.options.approximate else target
-    return Driver(RULES, lenient, job.runtime.evaluate, job.options.optimize, plan)
-
-
-def _tuned(graph: Graph, driver: Driver, bench: Bench | None) -> Graph:
-    """The legalized graph, with the plan's changes for the sake of int8."""
-    tuning = driver.plan.tuning
-    if tuning.stream:
-        driver.simplify(graph, "collapse")
-        graph = restreamed(graph, driver.evaluate, turned=tuning.stream == "turned")
-    if tuning.split and bench:
-        driver.simplify(graph, "collapse", "streamline")
-        graph = split_outliers(graph, bench)
-    _legalize(graph, driver)
-    if tuning.strength and bench:
-        graph = equalized(graph, bench, tuning.strength, tuning.gates)
-        driver.run(graph)
-    return graph
-
-
-def _legalize(graph: Graph, driver: Driver) -> None:
-    """For every release where there is such a form, and otherwise for the target's own."""
-    driver.run(graph)
-    if driver.target.any_release:
-        driver.target, stuck = driver.target.of_one_release(), bool(driver.declined)
-        driver.declined.clear()
-        if stuck:
-            driver.run(graph)
+    report.warnings += driver.trips + float16.constant_warnings(main, target)
+    report.cost_after = estimate(main, target)
+    describe(report, main, target)
+    return Attempt(plan, _exported(job, parts, report), parts, driver, imported.converted)
 
 
 def suggest_approximation(findings: list[Finding], graph: Graph, driver: Driver) -> None:
@@ -168,33 +126,7 @@ def _split_or_warn(job: Job, graph: Graph, driver: Driver, report: Report) -> di
     return {each.output: outputs.joined_warning(each) for each in unlike}
 
 
-def _separate_outputs(graph: Graph, driver: Driver) -> None:
-    """Each repeated output gets an identity layer, after that of the one before it."""
-    if not driver.target.enforces("model.repeated_output") or not repeated_outputs(graph):
-        return
-    declared, latest = graph.outputs, dict[Tensor, Tensor]()
-    for index in repeated_outputs(graph):
-        b = Builder(driver.evaluate, graph.output_names[index])
-        cast = declared[index].made_by("Cast")
-        source = cast.x if cast else declared[index]
-        if source.static and source.dtype == FLOAT:
-            latest[source] = copy = barrier(b, latest.get(source, source))
-            declared[index] = b.Cast(copy, **cast.attrs) if cast else copy
-    driver.redeclare(graph, dict(zip(graph.output_names, declared, strict=True)))
-    driver.run(graph)
-
-
-def _cut_for_host(job: Job, graph: Graph, driver: Driver) -> host.Parts:
-    head, tail = job.options.host_head, job.options.host_tail
-    if not (head or tail) or not (chosen := host.plan(graph, driver.target, head, tail)):
-        return host.Parts(None, graph, None)
-    name_everything(graph)
-    parts = host.cut(graph, chosen.head, chosen.tail, driver.evaluate)
-    driver.run(parts.main)  # its inputs are new, and so is its first layer
-    return parts
-
-
-def _exported(job: Job, parts: host.Parts, report: Report) -> Result:
+def _exported(job: Job, parts: Parts, report: Report) -> Result:
     for role, part in (("head", parts.head), ("tail", parts.tail)):
         if part:
             inputs = [tensor.name for tensor in part.inputs]

@@ -1,4 +1,4 @@
-"""tune -> rewrite -> verify -> confirm -> describe"""
+"""A whole run: plan, rewrite and verify, build, and describe."""
 
 from pathlib import Path
 
@@ -6,14 +6,19 @@ from rknn_legalize.flow import board, int8, memory
 from rknn_legalize.flow.approximation import dequantize
 from rknn_legalize.flow.checking import predict
 from rknn_legalize.flow.confirming import confirm_as_written, confirmed
+from rknn_legalize.flow.exams import Exams
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.remainders import add_host_samples, add_remainders
 from rknn_legalize.flow.result import Result
 from rknn_legalize.flow.verifying import verified
+from rknn_legalize.passes import RULES
 from rknn_legalize.passes.blocks.roots import divides_for_roots
+from rknn_legalize.precision.streams import has_streams
 from rknn_legalize.records import DataRead, Noise, Report
-from rknn_legalize.rewrite.decisions import Plan, Tuning
+from rknn_legalize.rewrite.decisions import Plan, Share, Tuning
+from rknn_legalize.rewrite.driver import Driver
 from rknn_legalize.targets import Target
+from rknn_legalize.targets.quantized import suited_to
 
 
 def check(job: Job, target: Target) -> Report:
@@ -24,29 +29,47 @@ def check(job: Job, target: Target) -> Report:
     return report
 
 
+def first_plan(job: Job, target: Target) -> Plan:
+    options, graph = job.options, job.imported().graph
+    target = suited_to(graph, target)
+    if options.deploy and not target.quantized_file:
+        head = tail = Share.MOST
+    else:
+        head, tail = (
+            Share.NEEDED if wanted or options.deploy else Share.NONE
+            for wanted in (options.host_head, options.host_tail)
+        )
+    # A norm that is made of int8 layers needs a stream with no outlier channel.
+    stream = ""
+    if target.calibrates and divides_for_roots(target):
+        Driver(RULES, target, job.runtime.evaluate).recognize(graph)
+        stream = "turned" if has_streams(graph) else ""
+    return Plan(tuning=Tuning(stream=stream), head=head, tail=tail, approximate=options.approximate)
+
+
 def legalize(job: Job, target: Target) -> Result:
+    options, exams = job.options, Exams(job)
     board.require_calibration(job, target)
     with job.guarded():
-        if job.options.approximate:
+        if options.approximate or (options.deploy and options.data is not None):
             dequantize(job, target)
-        plan, untuned = (
-            Plan(tuning=Tuning(stream="turned" if divides_for_roots(target) else "")),
-            list[Noise](),
-        )
-        if job.options.tune_int8:
-            plan, untuned = int8.tuned(job, target, plan)
+        plan, untuned = first_plan(job, target), list[Noise]()
+        if options.tune_int8 and not options.keeps_build:  # there the simulator has the last word
+            plan, untuned = int8.tuned(job, target, exams, plan)
         attempt = verified(job, target, memory.planned(job, target, plan))
-        if job.options.builds:
-            attempt = confirmed(job, target, attempt)
-        else:
-            memory.judge(job, target, attempt, None)
-        int8.report_on(job, target, attempt, untuned)
+        if options.builds:
+            attempt = confirmed(job, target, exams, attempt)
+        result, report = attempt.result, attempt.report
+        memory.judge(job, target, attempt, attempt.build)
+        if attempt.build and report.fits:
+            result.rknn = attempt.build.file
+        if options.data is not None:
+            report.data = DataRead(len(job.samples), job.data.passed_over)
+            if attempt.driver.target.calibrates and not options.deploy:
+                int8.estimate_for(job, exams, attempt, untuned)
         board.describe(job, target, attempt)
-        add_remainders(job, attempt.result)
-        add_host_samples(job, attempt.result)
-        if job.options.data is not None:
-            attempt.report.data = DataRead(len(job.samples), job.data.passed_over)
-    attempt.result.rknn_path = (
-        job.options.rknn if isinstance(job.options.rknn, str | Path) else None
-    )
-    return attempt.result
+        add_remainders(job, result)
+        add_host_samples(job, result)
+    result.rknn_path = options.rknn if isinstance(options.rknn, str | Path) else None
+    result.toolkit_python = options.toolkit_python
+    return result

@@ -37,7 +37,7 @@ def verified(job: Job, target: Target, plan: Plan) -> Attempt:
     plan = plan.without_extras() if (faint := faint_output(job)) else plan
     attempt, verdict = _undo_faults(job, target, rewrite(job, target, plan, exact=True), undone)
     attempt, verdict = _undo_rounding(job, target, attempt, verdict, undone)
-    if job.options.approximate:  # all else has been verified exactly
+    if plan.approximate or job.quantized:  # all else has been verified exactly
         attempt, notes = rewrite(job, target, attempt.plan), attempt.report.notes
         attempt.report.notes = notes
         hold_to_bound(job, attempt)
@@ -68,7 +68,8 @@ def _undo_faults(
         if first.plan.tuning != Tuning() and not rounds:  # it spans the graph, so it goes first
             untuned = rewrite(job, target, replace(first.plan, tuning=Tuning()), exact=True)
             if not (plain := judge(job, target, untuned)).fault:
-                untuned.report.warnings.append(f"--tune-int8 was left out, since {fault.message}.")
+                said = untuned.report.warnings if job.options.tune_int8 else untuned.report.notes
+                said.append(f"The rewrites for int8 were left out, since {fault.message}.")
                 return untuned, plain
         if not culprits or len(rounds) >= MAX_UNDOINGS:
             raise VerificationError((rounds[0][0] if rounds else fault).message)
@@ -121,7 +122,7 @@ def _undo_rounding(
     )
     again = judge(job, target, plain)
     fewer = len(again.verification.waived) < len(verdict.verification.waived)
-    if again.fault or not fewer or plain.report.fits < attempt.report.fits:
+    if again.fault or not fewer or (attempt.report.fits and not plain.report.fits):
         return attempt, verdict
     undone += more
     _note_no_extras(job, plain.report, reason)
@@ -129,7 +130,7 @@ def _undo_rounding(
 
 
 def _note_no_extras(job: Job, report: Report, reason: str) -> None:
-    hint = " Real inputs (--data) may lift this." * (job.options.data is None)
+    hint = " Real inputs (--data) may lift this." if job.options.data is None else ""
     report.notes.append(f"Nothing was folded or fused, since {reason}.{hint}")
     if job.options.optimize:
         report.warnings.append(f"--optimize was left out, since {reason}.{hint}")

@@ -42,6 +42,10 @@ class _Stack:
     file: Path | None = None
 
 
+class MissingInput(UsageError):
+    """The data has nothing for one of the model's inputs."""
+
+
 class _Stray(UsageError):
     """A file that was never meant as a sample, such as the labels."""
 
@@ -171,7 +175,7 @@ class _Reader:
     def row(self, label: str, files: list[Path], form: Given) -> _Stack:
         """A file for each input."""
         if len(files) != len(self.inputs):
-            raise UsageError(
+            raise MissingInput(
                 f"{label} gives {len(files)} of the model's {len(self.inputs)} inputs: use .npz "
                 "files, or a dataset.txt with a file for each input on each line"
             )
@@ -217,7 +221,7 @@ class _Reader:
         if list(arrays) == [f"arr_{index}" for index in range(len(inputs))]:  # saved without names
             return dict(zip(inputs, arrays.values(), strict=True))
         if missing := [name for name in inputs if name not in arrays]:
-            kind = _Stray if len(missing) == len(inputs) else UsageError
+            kind = _Stray if len(missing) == len(inputs) else MissingInput
             raise kind(f'{label} lacks the input "{missing[0]}"; it has {", ".join(arrays)}')
         if extra := [n for n in arrays if n not in inputs and n not in self.options.fixed_inputs]:
             role = "a state" if extra[0] in self.options.states else "not an input of the model"

@@ -1,6 +1,6 @@
 """Turns the graph back into ONNX, naming what is new after the node that it comes from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,11 @@ def _all_nodes(graph: Graph) -> Iterator[Node]:
                 yield from _all_nodes(value)
 
 
-def name_everything(graph: Graph) -> None:
+def name_everything(graph: Graph, taken: Iterable[str] = ()) -> None:
     """After this, every node and every tensor has a name of its own."""
     nodes = list(_all_nodes(graph))
     tensors = [*graph.inputs, *(t for node in nodes for t in (*node.inputs, *node.outputs))]
-    tensor_names = Names([*graph.output_names, *(tensor.name for tensor in tensors)])
+    tensor_names = Names([*taken, *graph.output_names, *(tensor.name for tensor in tensors)])
     node_names, seen = Names(node.name for node in nodes), set()
     for node in nodes:
         if not node.name or node.name in seen:

@@ -62,6 +62,9 @@ class Pixels:
     def restored(self, values: np.ndarray) -> np.ndarray:
         return values * self._by_channel(self.std) + self._by_channel(self.mean)
 
+    def as_bytes(self, values: np.ndarray) -> np.ndarray:
+        return np.rint(self.restored(values)).clip(0, 255).astype(np.uint8)
+
 
 def _in_range(values: np.ndarray) -> bool:
     return bool(values.min() >= -OVERSHOOT and values.max() <= 255 + OVERSHOOT)

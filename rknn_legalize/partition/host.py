@@ -1,12 +1,9 @@
-"""Cuts off the start or the end of a model, for the host to run."""
+"""The start and the end that the host has to run, since the chip cannot."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from rknn_legalize.ir.builder import Builder
-from rknn_legalize.ir.folding import Evaluate
-from rknn_legalize.ir.graph import Graph, Node, Tensor, ancestors
+from rknn_legalize.ir.graph import Graph, Node, Tensor
 from rknn_legalize.ir.quantized import is_constant
 from rknn_legalize.ir.window import CONVOLUTIONS
 from rknn_legalize.legality.cost import layer_cycles
@@ -17,13 +14,6 @@ from rknn_legalize.targets import Target
 _OF_THE_FILE = ("model.quantized", "op.foreign")  # another file is the cure for these
 MAX_CUTS = 64  # that are tried between a head and a tail
 MOVING_IS_WORTH = 0.25  # a guess: the host gains far less from an NPU's copies than from its sums
-
-
-@dataclass
-class Parts:
-    head: Graph | None
-    main: Graph
-    tail: Graph | None
 
 
 def _blocked(node: Node, target: Target) -> bool:
@@ -85,52 +75,6 @@ def plan(graph: Graph, target: Target, head: bool, tail: bool) -> Cut | None:
     return max(cuts, key=lambda each: each.share, default=None)
 
 
-def cut(graph: Graph, head: set[Node], tail: set[Node], evaluate: Evaluate) -> Parts:
-    """Three graphs that meet at tensors of the same name. Every tensor must have its name."""
-    nodes = [node for node in graph.nodes() if not is_constant(node.y)]
-    public = dict(zip(graph.output_names, graph.outputs, strict=True))
-    for name, tensor in public.items():
-        tensor.name = name if tensor.producer and tensor.name not in public else tensor.name
-    groups = [[n for n in nodes if n in head], [n for n in nodes if n not in head | tail]]
-    groups.append([node for node in nodes if node in tail])
-    order = {tensor: index for index, tensor in enumerate(graph.inputs)}
-    parts = []
-    for group in groups:
-        members = set(group)
-        read = dict.fromkeys(
-            t for n in group for t in n.inputs if not t.absent and not is_constant(t)
-        )
-        inputs = sorted(
-            (t for t in read if t.producer not in members), key=lambda t: order.get(t, len(order))
-        )
-        outputs = {
-            name: tensor
-            for name, tensor in public.items()
-            if tensor.producer in members
-            or (group is groups[1] and not tensor.producer and tensor in read)
-        }
-        outputs |= {name: t for name, t in public.items() if group is groups[1] and is_constant(t)}
-        for tensor in (tensor for node in group for tensor in node.outputs):
-            if any(reader not in members and reader is not graph.sink for reader in tensor.readers):
-                outputs[tensor.name] = tensor
-        parts.append(_copied(inputs, outputs, evaluate) if group else None)
-    assert parts[1]
-    return Parts(parts[0], parts[1], parts[2])
-
-
-def _copied(inputs: list[Tensor], outputs: dict[str, Tensor], evaluate: Evaluate) -> Graph:
-    b, copies = Builder(evaluate, budget=1 << 30), {tensor: tensor.twin() for tensor in inputs}
-    for node in ancestors(outputs.values(), inputs):
-        results = b.copy(node, *(copies.get(tensor, tensor) for tensor in node.inputs))
-        for old, new in zip(node.outputs, results, strict=True):
-            copies[old] = new
-            if not new.static:
-                new.dtype, new.shape, new.static = old.dtype, old.shape, old.static
-    for old, new in copies.items():
-        new.name = old.name
-    return Graph([copies[t] for t in inputs], [copies.get(t, t) for t in outputs.values()], outputs)
-
-
 def suggest(findings: list[Finding], graph: Graph, target: Target) -> None:
     """Adds the host options that leave most work on the chip to the advice of what is stuck."""
     stuck = [each for each in findings if each.severity == "error" and not each.repairable]
@@ -139,9 +83,8 @@ def suggest(findings: list[Finding], graph: Graph, target: Target) -> None:
     ]
     if not stuck or not (best := plan(graph, target, head=True, tail=True)):
         return
-    flags = ["--host-head HEAD.onnx"] * bool(best.head) + ["--host-tail TAIL.onnx"] * bool(
-        best.tail
-    )
+    parts = {"--host-head HEAD.onnx": best.head, "--host-tail TAIL.onnx": best.tail}
+    flags = [flag for flag, nodes in parts.items() if nodes]
     total = len(graph.nodes())
     left = total - len(best.head) - len(best.tail)
     for each in stuck:

@@ -1,6 +1,6 @@
 """Runs a graph on the user's samples, to learn what its tensors hold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,6 +34,29 @@ class Bench:
     def outputs(self, graph: Graph) -> list[Sample]:
         with self.slot(Copy(graph, self.runtime.evaluate).finish()) as slot:
             return [slot.run(sample).fetch(graph.output_names) for sample in self.samples]
+
+    def behind(self, head: Graph | None) -> "Bench":
+        """With what the host's head makes of each sample."""
+        if not head:
+            return self
+        pairs = zip(self.samples, self.outputs(head), strict=True)
+        return self.on([sample | results for sample, results in pairs])
+
+    def values(self, graph: Graph, tensors: Sequence[Tensor]) -> Iterator[list[np.ndarray]]:
+        """For each sample in turn."""
+        copy = Copy(graph, self.runtime.evaluate)
+        copy.run(lambda node: None)
+        watched = {f"value/{index}": copy[tensor] for index, tensor in enumerate(tensors)}
+        with self.slot(copy.graph(watched)) as slot:
+            for sample in self.samples:
+                yield list(slot.run(sample).fetch(watched).values())
+
+    def extremes(
+        self, graph: Graph, tensors: Iterable[Tensor]
+    ) -> dict[Tensor, tuple[float, float]]:
+        """Over all samples."""
+        ranges = overall(self.ranges(graph, dict.fromkeys(tensors, ())))
+        return {t: (float(low.item()), float(high.item())) for t, (low, high) in ranges.items()}
 
     def ranges(
         self, graph: Graph, kept_axes: Mapping[Tensor, Sequence[int]]

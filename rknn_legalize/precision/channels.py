@@ -3,7 +3,10 @@
 A layer with weights gives each of its channels a label. Labels travel through what commutes with a
 positive factor, and those that are added together become one. A label that reaches anything else,
 or an output, is pinned: it becomes label 0, whose factor is 1.
+A port that the host can scale is free.
 """
+
+from collections.abc import Collection
 
 import numpy as np
 
@@ -43,21 +46,39 @@ def channel_axes(layer: Node) -> tuple[int, int] | None:
     return (layer.x.rank - 1, layer.y.rank - 1) if plain else None
 
 
+def _channel_axis_of_input(tensor: Tensor) -> int:
+    for reader in tensor.ahead(*_HOMOGENEOUS).readers:
+        if axes := channel_axes(reader):
+            return axes[0]
+    return 1 if tensor.rank == 4 else tensor.rank - 1
+
+
 class Channels:
-    def __init__(self, graph: Graph, evaluate: Evaluate, gates: tuple[str, ...]) -> None:
+    def __init__(
+        self, graph: Graph, evaluate: Evaluate, gates: tuple[str, ...], free: Collection[Tensor]
+    ) -> None:
         self.b, self.gates = Builder(evaluate), gates
         self._parents = [0]
         self._labels: dict[Tensor, np.ndarray] = {}
         self.squares: set[Tensor] = set()  # x x, which holds the square of x's factor
+        for tensor in graph.inputs:
+            if tensor in free:
+                self._label(tensor, _channel_axis_of_input(tensor))
         for node in graph.nodes():
             real = node.static and all(t.dtype == FLOAT and t.size for t in node.outputs)
             if not (real and not node.tested and self._passes(node)):
                 self._pin(*node.inputs)
-        self._pin(*graph.outputs)
+        self._pin(*(t for t in graph.outputs if t not in free or t in self.squares))
         roots = np.array([self._root(label) for label in range(len(self._parents))])
         self.count = len(roots)
         resolved = {tensor: roots[labels] for tensor, labels in self._labels.items()}
         self.labels = {tensor: labels for tensor, labels in resolved.items() if labels.any()}
+
+    def _label(self, tensor: Tensor, axis: int) -> None:
+        first, count = len(self._parents), tensor.shape[axis]
+        self._parents += range(first, first + count)
+        shape = [count if each == axis else 1 for each in range(tensor.rank)]
+        self._labels[tensor] = np.arange(first, first + count, dtype=np.int32).reshape(shape)
 
     def _root(self, label: int) -> int:
         while (parent := self._parents[label]) != label:
@@ -86,10 +107,7 @@ class Channels:
         if axes := channel_axes(node):
             if not self._varies_only_along(node.x, {axes[0]}):
                 self._pin(node.x)
-            first, count = len(self._parents), node.y.shape[axes[1]]
-            self._parents += range(first, first + count)
-            shape = [count if axis == axes[1] else 1 for axis in range(node.y.rank)]
-            self._labels[node.y] = np.arange(first, first + count, dtype=np.int32).reshape(shape)
+            self._label(node.y, axes[1])
             return True
         if not any(tensor in self._labels for tensor in variables) or self.squares.intersection(
             variables

@@ -1,6 +1,6 @@
 """The simulator's outputs against onnxruntime's, as the report's records."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -32,9 +32,13 @@ def _top1(want: np.ndarray, got: np.ndarray) -> float | None:
 
 
 def simulated_accuracy(
-    label: str, exact: Sequence[Sample], simulated: Sequence[Sample], parts: Sequence[OutputPart]
+    label: str,
+    exact: Sequence[Sample],
+    simulated: Sequence[Sample],
+    parts: Sequence[OutputPart],
+    known: Mapping[OutputPart, float] | None = None,
 ) -> list[Accuracy]:
-    """An output that is none of the original's is one part."""
+    """An output that is none of the original's is one part. `known` are scores that were taken."""
     rows = []
     for name, like in exact[0].items():
         shaped = [{name: outputs[name].reshape(like.shape)} for outputs in simulated]
@@ -45,7 +49,10 @@ def simulated_accuracy(
         norm = np.linalg.norm(want) * np.linalg.norm(got)
         cosine = float(np.vdot(want, got) / norm) if norm else float(np.array_equal(want, got))
         own = [part for part in parts if part.output == name] or [OutputPart(name, name)]
-        scores = Yardstick.of(own, exact).scores(exact, shaped)
+        if known is None:
+            scores = Yardstick.of(own, exact).scores(exact, shaped)
+        else:
+            scores = {part: known[part] for part in own if part in known}
         noises = [Noise(part.label, score) for part, score in scores.items()]
         top1 = _top1(want, got) if like.dtype.kind == "f" else None
         rows.append(Accuracy(label, name, cosine, channel_errors(want, got), top1, noises))

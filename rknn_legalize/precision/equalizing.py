@@ -1,12 +1,19 @@
 """Scales channels so that each uses all of its tensor's int8 levels (arXiv 1906.04721)."""
 
+from collections.abc import Collection
+
 import numpy as np
 
+from rknn_legalize.formats.protos import Names
+from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.copying import Copy
-from rknn_legalize.ir.graph import Graph, Node, Tensor
+from rknn_legalize.ir.graph import FLOAT, Graph, Node, Tensor
+from rknn_legalize.partition.parts import Parts
 from rknn_legalize.precision.bench import Bench, overall
 from rknn_legalize.precision.channels import Channels, channel_axes
-from rknn_legalize.precision.emulation import rounded_tensors
+from rknn_legalize.precision.rounding import rounded_tensors
+from rknn_legalize.rewrite.decisions import Tuning
+from rknn_legalize.targets.chips import PICTURE_CHANNELS
 
 LEAST_FACTOR = 1 / 64  # a channel that is nearly dead on the samples may wake on others
 
@@ -18,7 +25,7 @@ def _factors(graph: Graph, channels: Channels, bench: Bench, strength: float) ->
         for t, labels in channels.labels.items()
         if t not in channels.squares
     }
-    rounded = set(rounded_tensors(graph))
+    rounded = {*rounded_tensors(graph), *graph.outputs}
     shares = np.zeros(channels.count)
     for tensor, (low, high) in overall(
         bench.ranges(graph, {t: a for t, a in kept.items() if t in rounded})
@@ -37,10 +44,24 @@ def _factors(graph: Graph, channels: Channels, bench: Bench, strength: float) ->
     return factors
 
 
-def equalized(graph: Graph, bench: Bench, strength: float, gates: tuple[str, ...]) -> Graph:
+def _scalable_ports(graph: Graph, pixels: Collection[str]) -> list[Tensor]:
+    """A picture's channels are alike already."""
+    inputs = [
+        tensor
+        for tensor in graph.inputs
+        if tensor.name not in pixels
+        and not (tensor.rank == 4 and tensor.shape[1] in PICTURE_CHANNELS)
+    ]
+    ports = (*inputs, *(tensor for tensor in graph.outputs if tensor.producer))
+    return [tensor for tensor in ports if tensor.rank and tensor.dtype == FLOAT]
+
+
+def equalized(parts: Parts, bench: Bench, tuning: Tuning, pixels: Collection[str]) -> Parts:
     """conv(f(conv(x, A)), B) = conv(f(conv(x, A / s)), B s), wherever f(x / s) = f(x) / s"""
-    channels = Channels(graph, bench.runtime.evaluate, gates)
-    factors, copy = _factors(graph, channels, bench, strength), Copy(graph, bench.runtime.evaluate)
+    graph, gates, evaluate = parts.main, tuning.gates, bench.runtime.evaluate
+    free = _scalable_ports(graph, pixels) if tuning.ports else []
+    channels, copy = Channels(graph, evaluate, gates, free), Copy(graph, evaluate)
+    factors = _factors(graph, channels, bench, tuning.strength)
     copy.altered = set(channels.labels)
 
     def divisor(tensor: Tensor) -> np.ndarray:
@@ -80,7 +101,38 @@ def equalized(graph: Graph, bench: Bench, strength: float, gates: tuple[str, ...
             )
         return None
 
-    return copy.finish(change)
+    main = copy.finish(change)
+    ports = zip((*graph.inputs, *graph.outputs), (*main.inputs, *main.outputs), strict=True)
+    scaled = {new: divisor(old).astype("f") for old, new in ports if old in channels.labels}
+    return _undone_by_the_host(parts, main, scaled, Builder(evaluate, "port"))
+
+
+def _undone_by_the_host(
+    parts: Parts, main: Graph, divisors: dict[Tensor, np.ndarray], b: Builder
+) -> Parts:
+    """The head divides each such input, and the tail multiplies each such output."""
+    ends = [*(tensor.name for tensor in main.inputs), *main.output_names]
+    names = Names([*parts.host_names, *ends])
+
+    def named(like: Tensor, name: str) -> Tensor:
+        tensor = like.twin()
+        tensor.name = name
+        return tensor
+
+    given, divided = [], {}
+    for tensor in (tensor for tensor in main.inputs if tensor in divisors):
+        given.append(named(tensor, tensor.name))
+        tensor.name = names.fresh(f"{tensor.name}/scaled")
+        divided[tensor.name] = b.Mul(given[-1], 1 / divisors[tensor])
+    received, restored = [], {}
+    for index, (name, tensor) in enumerate(zip(main.output_names, main.outputs, strict=True)):
+        if tensor in divisors:
+            main.output_names[index] = names.fresh(f"{name}/scaled")
+            received.append(named(tensor, main.output_names[index]))
+            restored[name] = b.Mul(received[-1], divisors[tensor])
+    head = Graph(given, list(divided.values()), divided) if divided else None
+    tail = Graph(received, list(restored.values()), restored) if restored else None
+    return parts.around(head, main, tail, b.evaluate)
 
 
 def _weights(layer: Node, taken: np.ndarray, given: np.ndarray) -> list[np.ndarray]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 
 class Choice(NamedTuple):
@@ -42,16 +43,28 @@ class Tuning:
     split: bool = False  # outlier channels, into layers of their own
     strength: float = 0  # of the equalization of channels, up to 1
     gates: tuple[str, ...] = ()  # the activations that it passes through
+    ports: bool = False  # whether it reaches the inputs and outputs, which the host then scales
+    guards: bool = False  # an identity at each port, which stays int8 beside a 16-bit layer
 
     def described(self) -> list[str]:
-        through = f", through {' and '.join(self.gates)}" * bool(self.gates)
+        through = f", through {' and '.join(self.gates)}" if self.gates else ""
         steps = {
             "scalar layers and gains folded": self.fold,
             f"residual stream {self.stream}": self.stream,
             "outlier channels split off": self.split,
             f"channels equalized at strength {self.strength:g}{through}": self.strength,
+            "a scale for each channel of a port": self.ports,
         }
         return [step for step, taken in steps.items() if taken]
+
+
+class Share(IntEnum):
+    """How much of a model's start or end the host takes."""
+
+    NONE = 0
+    NEEDED = 1  # what the chip cannot run
+    CHEAP = 2  # also moves and plain arithmetic
+    MOST = 3  # all that has no learned weights
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,12 @@ class Plan:
     remedies: tuple[Remedy, ...] = ()
     tuning: Tuning = Tuning()
     extras: bool = True  # whether to do what no limit asks for
+    head: Share = Share.NONE
+    tail: Share = Share.NONE
+    approximate: bool = False
+
+    def tuned(self, **changes: Any) -> Plan:
+        return replace(self, tuning=replace(self.tuning, **changes))
 
     def without_extras(self) -> Plan:
         return replace(self, extras=False)

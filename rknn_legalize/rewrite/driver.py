@@ -75,10 +75,14 @@ class Driver:
     def recognize(self, graph: Graph) -> None:
         self.simplify(graph, "recognize")
 
+    def tidy(self, graph: Graph) -> None:
+        optional = ["streamline"] if self.streamlines else []
+        self.simplify(graph, "collapse", "simplify", *optional)
+
     def run(self, graph: Graph) -> None:
         self.simplify(graph, "collapse")
         for _ in range(MAX_ROUNDS):
-            self.simplify(graph, "collapse", "simplify", *["streamline"] * self.streamlines)
+            self.tidy(graph)
             # Transposes wait, since those that neighbouring rewrites leave often cancel.
             if not self.repair(node for node in graph.nodes() if node.kind != "Transpose"):
                 if not self.repair(node for node in graph.nodes() if node.kind == "Transpose"):
@@ -92,6 +96,12 @@ class Driver:
             if node and (draft := self.forced(node, self.all_rules[remedy.rule], remedy.way)):
                 self.commit(node, draft, remedy.reason, needed=True)
                 self.run(graph)
+
+    def apply(self, rule: Rule, node: Node, reason: str) -> None:
+        """Where it can be done. What it leaves is legalized later, with the rest."""
+        with contextlib.suppress(Declined):
+            if draft := self.draft(node, rule, 0):
+                self.commit(node, draft, reason, needed=True)
 
     def forced(self, node: Node, rule: Rule, way: int) -> Draft | None:
         self.effort = 0

@@ -110,6 +110,15 @@ class Target:
         return self.family in chips.POWER_OF_TWO_DECONV
 
     @property
+    def wide_type(self) -> str | None:
+        """The 16-bit type that single layers of an int8 build can have."""
+        return chips.wide_type(self.family)
+
+    @property
+    def has_int8_ports(self) -> bool:
+        return self.family in chips.RV110X
+
+    @property
     def takes_custom_operators(self) -> bool:
         return self.family not in chips.NO_CUSTOM_OPERATORS
 

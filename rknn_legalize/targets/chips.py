@@ -50,6 +50,11 @@ def precisions_of(family: str) -> tuple[str, ...]:
     return _ONE_PRECISION.get(family, PRECISIONS)
 
 
+def wide_type(family: str) -> str | None:
+    """Measured. The larger chips have int16 too, but fail on a Sigmoid behind such a Conv."""
+    return {"rv1106": "int16", "rv1103b": None, "rk2118": None}.get(family, "float16")
+
+
 def precision_named(text: str) -> str:
     if (name := text.strip().lower()) not in PRECISIONS:
         raise unknown("precision", name, PRECISIONS)

@@ -3,8 +3,11 @@
 import copy
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from rknn_legalize.toolkit.recipe import Mix, Range
 
@@ -28,9 +31,28 @@ class Calibration:
         found = json.loads(path.read_bytes())
         return cls(found["settings"], [Operator(*each) for each in found["layers"]])
 
-    @property
-    def tensors(self) -> dict[str, dict[str, Any]]:
-        return dict(self.settings["quantize_parameters"])
+    @cached_property
+    def extremes(self) -> dict[str, Range]:
+        """What each computed tensor held on the samples."""
+        computed = {name for operator in self.operators for name in operator.outputs}
+        return {
+            name: (entry["ori_min"][0], entry["ori_max"][0])
+            for name, entry in self.settings["quantize_parameters"].items()
+            if name in computed and len(entry.get("ori_min", ())) == 1
+        }
+
+    @cached_property
+    def extreme_table(self) -> tuple[list[str], np.ndarray]:
+        return list(self.extremes), np.array(list(self.extremes.values()), float).reshape(-1, 2)
+
+    def is_int8(self, name: str) -> bool:
+        entry = self.settings["quantize_parameters"].get(name)
+        return bool(entry and entry["dtype"] == "int8" and len(entry["min"]) == 1)
+
+    def range_of(self, name: str) -> Range:
+        """What its levels span."""
+        entry = self.settings["quantize_parameters"][name]
+        return entry["min"][0], entry["max"][0]
 
     def mixed(self, mix: Mix) -> dict[str, Any]:
         """The settings for the second step, which works out new scales from the ranges."""

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from rknn_legalize.formats.files import Source
-from rknn_legalize.records import Accuracy, Compiled, Finding
+from rknn_legalize.records import Compiled, Finding
 from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.runner import Build
 
@@ -25,10 +25,11 @@ ADVICE = (
 def figures(build: Build) -> Compiled:
     log = build.log
     cpu = sorted({layer.op for layer in log.cpu_layers})
-    cycles = sum(layer.cycles for layer in log.layers)
     sizes = log.weight_bytes, log.memory_bytes, build.file_bytes, build.command_bytes
     counts = dict(Counter(layer.op for layer in log.layers if layer.device != "NPU"))
-    return Compiled(build.outcome, log.errors[:4], cpu, len(log.layers), cycles, *sizes, counts)
+    return Compiled(
+        build.outcome, log.errors[:4], cpu, len(log.layers), build.cycles, *sizes, counts
+    )
 
 
 def failure_of(build: Build, target: Target) -> str:
@@ -64,14 +65,3 @@ def cpu_findings(source: Source, build: Build, target: Target) -> list[Finding]:
                 )
             )
     return found
-
-
-def noise_findings(accuracy: list[Accuracy]) -> list[Finding]:
-    parts = [part for each in accuracy if each.model == "legalized" for part in each.parts]
-    message = "in the simulator it has {:.1f} dB against its variation, which is noise"
-    advice = "--deploy, a chip with more precision, or training with quantization"
-    return [
-        Finding("toolkit.accuracy", "error", "output", name, name, message.format(ratio), advice)
-        for name, ratio in ((part.name, part.decibels) for part in parts)
-        if ratio < 6
-    ]

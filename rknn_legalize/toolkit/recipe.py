@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,11 @@ class Recipe:
 
     def rows(self, samples: Sequence[Sample]) -> Iterator[list[np.ndarray]]:
         return ([sample[name] for name in self.inputs] for sample in samples)
+
+    def mixed(self, mix: Mix) -> "Recipe":
+        other = replace(self, mix=mix)
+        vars(other)["fingerprint"] = self.fingerprint  # which takes a pass over all samples
+        return other
 
     @cached_property
     def fingerprint(self) -> str:

@@ -48,6 +48,10 @@ class Build:
     ranges: dict[str, list[float]] = field(default_factory=dict)  # of the ports, if it has a mix
 
     @property
+    def cycles(self) -> int:
+        return sum(layer.cycles for layer in self.log.layers)
+
+    @property
     def command_bytes(self) -> int:
         """The register commands. The log's totals leave them out, and the file holds them."""
         return max(self.file_bytes - self.log.weight_bytes, 0)
@@ -179,6 +183,13 @@ class Toolkit:
         build, self._latest = _collect(folder), recipe
         build.seconds, build.ranges = time.monotonic() - began, ranges
         return build
+
+    def start_simulator(self, recipe: Recipe) -> None:
+        """Builds it again, unless it is the latest build."""
+        latest = self._latest
+        if not latest or (latest.fingerprint, latest.mix) != (recipe.fingerprint, recipe.mix):
+            if (build := self.build(recipe)).outcome != "built":
+                raise SimulatorFailure(f"the build could not be repeated: {build.outcome}")
 
     def simulate(self, sample: Sample) -> Sample:
         """The outputs of the latest build in the toolkit's simulator."""

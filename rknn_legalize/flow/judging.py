@@ -1,0 +1,107 @@
+"""Builds a candidate, and judges it in the vendor's simulator on samples that set no scale."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from rknn_legalize.flow.exams import Exams
+from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.program import Program
+from rknn_legalize.flow.recipes import program_for
+from rknn_legalize.flow.rewriting import Attempt
+from rknn_legalize.formats.samples import Sample
+from rknn_legalize.partition.sharing import host_cycles
+from rknn_legalize.precision.measure import OutputPart
+from rknn_legalize.toolkit.compiler import Compiler
+from rknn_legalize.toolkit.log import Log
+from rknn_legalize.toolkit.recipe import Mix
+from rknn_legalize.toolkit.runner import Build, SimulatorFailure
+
+DEFAULT_ACCURACY = 27.0  # dB; docs/accuracy.md gives the tasks that it was set by
+DECIBELS_PER_DOUBLING = 10.0  # of the cost, at which a more accurate form is still preferred
+RUN_CYCLES = 200_000  # a guess for the driver's work on any run, so that tiny costs do not decide
+CYCLES_PER_COMMAND_BYTE = 0.25  # a guess: the NPU reads its register commands on every run
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    label: str
+    attempt: Attempt
+    program: Program
+    build: Build
+    cost: float
+    host_cycles: int
+    answers: list[Sample] = field(default_factory=list)  # none, if it does not run
+    scores: dict[OutputPart, float] = field(default_factory=dict)
+    suffices: bool = False
+
+    @property
+    def runs(self) -> bool:
+        return bool(self.answers)
+
+    @property
+    def worst(self) -> float:
+        return min(self.scores.values(), default=math.inf) if self.runs else -math.inf
+
+
+@dataclass
+class Judge:
+    job: Job
+    compiler: Compiler
+    exams: Exams
+    tried: list[Judged] = field(default_factory=list)
+
+    @property
+    def goal(self) -> float:
+        """With a metric, candidates are still ranked by decibels."""
+        return (
+            math.inf if self.job.options.metric else self.job.options.accuracy or DEFAULT_ACCURACY
+        )
+
+    def of_attempt(self, label: str, attempt: Attempt) -> Judged:
+        program = program_for(
+            self.job, self.compiler.target, attempt.result, self.job.bench.samples
+        )
+        return self.of_program(label, attempt, program)
+
+    def of_mix(self, label: str, base: Judged, mix: Mix) -> Judged:
+        program = replace(base.program, recipe=base.program.recipe.mixed(mix))
+        return self.of_program(label, base.attempt, program)
+
+    def of_program(self, label: str, attempt: Attempt, program: Program) -> Judged:
+        job, compiler = self.job, self.compiler
+        build = compiler.build(program.recipe, f"the result ({label})", keep=True)
+        on_host = host_cycles(attempt.parts, job.pixels)
+        cost = RUN_CYCLES + on_host + compiler.cost(build)
+        cost += CYCLES_PER_COMMAND_BYTE * build.command_bytes
+        judged = Judged(label, attempt, program, build, cost, on_host)
+        if build.runs_on(compiler.target):
+            try:
+                judged = self._simulated(judged)
+                job.options.announce(f"  {judged.worst:.1f} dB, {build.cycles:,} cycles")
+            except SimulatorFailure as failure:
+                judged = replace(judged, build=Build("refused", Log(errors=[str(failure)])))
+        self.tried.append(judged)
+        return judged
+
+    def _simulated(self, judged: Judged) -> Judged:
+        exam, metric = self.exams.final, self.job.options.metric
+        with judged.program.simulated(self.compiler.toolkit, self.job.runtime) as run:
+            answers = exam.answers(run)
+            judged = replace(judged, answers=answers, scores=exam.scores(answers))
+            return replace(
+                judged, suffices=bool(metric(run)) if metric else judged.worst >= self.goal
+            )
+
+    def fits_memory(self, judged: Judged) -> bool:
+        build, limit = judged.build, self.job.options.memory_bytes
+        return not limit or build.file_bytes + build.log.memory_bytes <= limit
+
+    def is_better(self, one: Judged, other: Judged) -> bool:
+        """Of two that suffice, the cheaper. Otherwise accuracy is traded against cost."""
+
+        def rank(judged: Judged) -> tuple[object, ...]:
+            accuracy = 0 if judged.suffices else judged.worst
+            merit = accuracy - DECIBELS_PER_DOUBLING * math.log2(judged.cost)
+            return judged.runs, self.fits_memory(judged), judged.suffices, merit
+
+        return one.runs and rank(one) > rank(other)

@@ -1,0 +1,167 @@
+"""The start and the end that the host may run although they fit, and what that costs it."""
+
+import math
+from collections.abc import Callable, Collection
+
+from rknn_legalize.ir.facts import EXACT_TESTS
+from rknn_legalize.ir.graph import Graph, Node, Tensor, ancestors
+from rknn_legalize.ir.operators import ACTIVATIONS, ELEMENTWISE, MOVES
+from rknn_legalize.ir.window import CONVOLUTIONS
+from rknn_legalize.partition.parts import Parts
+from rknn_legalize.passes.blocks.patterns import linear_step
+from rknn_legalize.rewrite.decisions import Share
+
+Test = Callable[[Node], bool]
+_COPIES = MOVES | {"Concat", "Cast"}
+_ARITHMETIC = frozenset("Add Sub Mul Div Neg Abs Max Min Relu Clip Where Pad".split())
+_STATISTICS = frozenset(
+    """Softmax LogSoftmax LayerNormalization RMSNorm L2Norm LpNormalization InstanceNormalization
+    GlobalAveragePool GlobalMaxPool CumSum""".split()
+)
+_WEIGHTLESS = _COPIES | _ARITHMETIC | ELEMENTWISE | EXACT_TESTS | _STATISTICS | {"And", "Or", "Not"}
+_PRODUCTS = (*CONVOLUTIONS, "MatMul", "Gemm")
+_COMPRESSING = ("Sqrt", "Log", "Pow")  # these end a spectrum, whose squares int8 cannot hold
+_SHRINKING = ("Add", "GlobalAveragePool", "ReduceMean", "ReduceSum")
+MOST_AXES = 4  # of a port
+# Guesses for a Cortex-A7, in cycles for each value. They only rank candidates.
+STEP_CYCLES, FUNCTION_CYCLES, PACKING_CYCLES = 2, 30, 3
+
+
+def _variables(node: Node) -> list[Tensor]:
+    return [tensor for tensor in node.inputs if tensor.data is None and not tensor.absent]
+
+
+def _on_integers(node: Node) -> bool:
+    """The chip's ports hold real numbers."""
+    return any(t.static and t.dtype.kind != "f" for t in (*_variables(node), node.y))
+
+
+def _is_weightless(node: Node) -> bool:
+    """The expectation of a Softmax, as in a detector's boxes, counts too."""
+    if node.kind in _PRODUCTS and node.data(1) is not None:
+        return bool(node.x.behind(*MOVES).made_by("Softmax"))
+    return node.kind in _WEIGHTLESS or node.kind.startswith("Reduce")
+
+
+def _taken(share: Share, arithmetic: bool) -> Test:
+    def test(node: Node) -> bool:
+        if share < Share.CHEAP or not node.static:
+            return False
+        is_cheap = node.kind in _COPIES or (arithmetic and node.kind in _ARITHMETIC)
+        return is_cheap or (_is_weightless(node) and (share == Share.MOST or _on_integers(node)))
+
+    return test
+
+
+def _reached(graph: Graph, sources: Collection[Tensor], taken: Test) -> list[Node]:
+    known, nodes = set(sources), []
+    for node in graph.nodes():
+        if known.issuperset(_variables(node)) and taken(node):
+            known.update(node.outputs)
+            nodes.append(node)
+    return nodes
+
+
+def _front_end(graph: Graph, sources: Collection[Tensor]) -> list[Node]:
+    """What leads to a root or a logarithm before the first activation, as a spectrogram does."""
+
+    def is_fixed(node: Node) -> bool:
+        is_linear = node.kind in (*_PRODUCTS, "STFT", "DFT") or _is_weightless(node)
+        return node.static and is_linear and node.kind not in ACTIVATIONS - {"Clip"}
+
+    ends = [
+        node.y
+        for node in _reached(graph, sources, is_fixed)
+        if node.kind in _COMPRESSING and (node.kind != "Pow" or (node.inputs[1].scalar or 1) < 1)
+    ]
+    return ancestors(ends)
+
+
+def head_of(graph: Graph, share: Share, pixels: Collection[str], moves_only: bool) -> set[Node]:
+    """Pixels go to the chip as they are."""
+    sources = [tensor for tensor in graph.inputs if tensor.name not in pixels]
+    share = min(share, Share.CHEAP) if moves_only else share
+    front = set(_front_end(graph, sources) if share == Share.MOST else ())
+    is_light = _taken(share, arithmetic=False)
+
+    def taken(node: Node) -> bool:
+        grows = node.y.size > sum(tensor.size for tensor in _variables(node))
+        return node in front or (is_light(node) and (not grows or _on_integers(node)))
+
+    head = set(_reached(graph, sources, taken))
+    for node in reversed(graph.nodes()):
+        is_port = any(reader not in head for reader in node.y.readers)
+        if node in head - front and is_port and not 0 < node.y.rank <= MOST_AXES:
+            head -= set() if _on_integers(node) else _with_followers(node)
+    return head
+
+
+def _with_followers(node: Node) -> set[Node]:
+    found, pending = set(), [node]
+    while pending:
+        if (each := pending.pop()) not in found:
+            found.add(each)
+            pending += [reader for tensor in each.outputs for reader in tensor.readers]
+    return found
+
+
+def tail_of(
+    graph: Graph, share: Share, states: Collection[str], head: Collection[Node], moves_only: bool
+) -> set[Node]:
+    """The host works a state out for itself, also where the chip needs the same steps."""
+    taken = _taken(min(share, Share.CHEAP) if moves_only else share, arithmetic=not moves_only)
+    outputs = dict(zip(graph.output_names, graph.outputs, strict=True))
+    for_states = {tensor for name, tensor in outputs.items() if name in states}
+    tail, shared = set[Node](), set[Node]()
+    for node in reversed(graph.nodes()):
+        readers = {reader for tensor in node.outputs for reader in tensor.readers} - {graph.sink}
+        if node in head or not taken(node):
+            continue
+        if readers <= tail - shared:
+            tail.add(node)
+        elif share == Share.MOST and for_states.intersection(node.outputs):
+            tail.add(node)
+            shared.add(node)
+        if node in tail and for_states.intersection(node.outputs):
+            for_states.update(node.inputs)
+    for node in graph.nodes():
+        makers = [tensor.producer for tensor in _variables(node)]
+        reads_the_chip = all(each and each not in tail and each not in head for each in makers)
+        if node in tail and reads_the_chip and _is_better_on_the_chip(node):
+            tail.remove(node)
+    return tail
+
+
+def _is_better_on_the_chip(node: Node) -> bool:
+    """It is part of the layer before it, or it leaves the host fewer values."""
+    given = _variables(node)
+    if _on_integers(node) or node.y.rank > MOST_AXES:
+        return False
+    follows_a_layer = all(tensor.only_from(*_PRODUCTS, "Add") for tensor in given)
+    is_fused = follows_a_layer and (node.kind in ("Relu", "Clip") or bool(linear_step(node)))
+    shrinks = node.kind in _SHRINKING and 2 * node.y.size <= sum(t.size for t in given)
+    return is_fused or shrinks or any(tensor.rank > MOST_AXES for tensor in given)
+
+
+def multiplications(node: Node) -> int:
+    if not node.static or node.kind not in _PRODUCTS:
+        return 0
+    if node.kind in CONVOLUTIONS:
+        positions = node.y.size if node.kind == "Conv" else node.x.size
+        return positions * math.prod(node.inputs[1].shape[1:])
+    return node.y.size * node.x.shape[0 if node.attrs.get("transA") else -1]
+
+
+def host_cycles(parts: Parts, pixels: Collection[str]) -> int:
+    """An estimate, for its parts and for packing the chip's inputs and outputs."""
+    ports = [t for t in (*parts.main.inputs, *parts.main.outputs) if t.name not in pixels]
+    cycles = PACKING_CYCLES * sum(tensor.size for tensor in ports)
+    for node in (node for part in (parts.head, parts.tail) if part for node in part.nodes()):
+        values = max(tensor.size for tensor in (*node.outputs, *_variables(node)))
+        if node.kind in _PRODUCTS:
+            cycles += STEP_CYCLES * multiplications(node)
+        elif node.kind in _ARITHMETIC | EXACT_TESTS | {"Concat"} or node.kind.startswith("Reduce"):
+            cycles += STEP_CYCLES * values
+        elif node.kind not in MOVES:
+            cycles += FUNCTION_CYCLES * values
+    return cycles
