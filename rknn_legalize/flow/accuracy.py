@@ -4,26 +4,28 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from rknn_legalize.errors import VerificationError
 from rknn_legalize.flow.int8 import Tuner
-from rknn_legalize.flow.judging import Judge, Judged
-from rknn_legalize.flow.mixing import Mixer
+from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.judging import INT8, Judge, Judged
+from rknn_legalize.flow.mixing import Mixer, Precision
 from rknn_legalize.flow.recipes import program_for
 from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.flow.search import improved
 from rknn_legalize.flow.verifying import verified
-from rknn_legalize.formats.samples import spread
+from rknn_legalize.flow.widths import Widths
 from rknn_legalize.precision.comparing import simulated_accuracy
 from rknn_legalize.precision.measure import NOISE
 from rknn_legalize.records import AccuracySearch, Candidate, Finding, megabytes
 from rknn_legalize.rewrite.decisions import Plan
+from rknn_legalize.toolkit.calibration import Calibration
 from rknn_legalize.toolkit.compiler import BudgetSpent
-from rknn_legalize.toolkit.recipe import Mix
+from rknn_legalize.toolkit.recipe import Recipe
 from rknn_legalize.toolkit.runner import Build
 from rknn_legalize.verify.runtime import RuntimeFailure
 
-SHORTLIST = 2  # of the emulation's best tunings, which the simulator then judges
-MOST_CALIBRATING = 1000  # samples; Rockchip's guide asks for 20 to 100
 HARMLESS = 0.5  # dB
 NAMED_CAUSES = 3
 
@@ -48,71 +50,104 @@ class Pursuit:
                 yield self.judge.of_attempt(label, attempt)
 
     def _guarded(self, plan: Plan) -> Plan:
-        return plan.tuned(guards=self.may_widen and self.judge.compiler.target.has_int8_ports)
+        has_narrow_ports = self.judge.compiler.target.has_int8_ports or bool(self.judge.job.pixels)
+        return plan.tuned(guards=self.may_widen and has_narrow_ports)
 
     def _tunings(self, best: Judged) -> Iterator[Judged]:
         judge = self.judge
         judge.compiler.spend()
         tuner = Tuner(judge.job, judge.compiler.target, judge.exams)
-        first = tuner.best(best.attempt.plan)
-        others = sorted(filter(tuner.is_affordable, tuner.tried[1:]), key=lambda each: -each.worst)
-        promising = [each for each in others if each.worst > tuner.tried[0].worst]
-        for estimate in promising[: 1 if first is not tuner.tried[0] else SHORTLIST]:
-            yield from self._of_plan("tuned", self._guarded(estimate.attempt.plan))
+        tuner.search(best.attempt.plan)
+        if tuner.best is not tuner.tried[0]:
+            yield from self._of_plan("tuned", self._guarded(tuner.best.attempt.plan))
 
     def _noting(self, before: Judged, after: Judged, what: str) -> Judged:
         if after is not before:
             self.choices.append(f"{what}: {before.worst:.1f} to {after.worst:.1f} dB")
         return after
 
-    def _steps(self, best: Judged) -> Iterator[Judged]:
-        """The best so far, after each."""
-        judge, config = self.judge, self.judge.job.options.config
+    def _tuned(self, best: Judged) -> Judged:
+        judge = self.judge
         if judge.job.options.tune_int8:  # which asks for the least error, whatever suffices
             tuned = improved(best, [self._tunings], lambda one, other: one.worst > other.worst)
         else:
             tuned = improved(best, [self._tunings], judge.is_better, lambda each: each.suffices)
-        yield (best := self._noting(best, tuned, ", ".join(tuned.attempt.plan.tuning.described())))
-        narrows = "quantized_algorithm" not in config
-        if best.suffices or not (narrows or self.may_widen):
-            return
+        return self._noting(best, tuned, ", ".join(tuned.attempt.plan.tuning.described()))
+
+    def _mixer_for(self, job: Job, attempt: Attempt, recipe: Recipe) -> Mixer | None:
+        calibration = self.judge.compiler.toolkit.calibrate(recipe)
+        return (
+            Mixer(job, attempt, recipe, calibration)
+            if isinstance(calibration, Calibration)
+            else None
+        )
+
+    def _tried(self, label: str, best: Judged, precision: Precision) -> Judged:
+        judge = self.judge
+        assert self.mixer
         judge.compiler.spend()
-        base, guarded = best, self._guarded(best.attempt.plan)
-        if guarded != best.attempt.plan:
-            base = next((e for e in self._of_plan("with int8 ports", guarded) if e.runs), best)
-        self.mixer = mixer = Mixer.of(judge, base, narrows)
-        narrowed = improved(base, [mixer.with_ranges], judge.is_better)
-        yield self._noting(base, narrowed, "ranges narrowed") if narrowed is not base else best
-        if self.may_widen and not narrowed.suffices:
-            mixed = mixer.with_wide_layers(narrowed)
-            if mixed is not narrowed:
-                yield self._noting(narrowed, mixed, mixed.label)
+        other = judge.of_precision(label, best, self.mixer, precision)
+        return self._noting(best, other if judge.is_better(other, best) else best, label)
+
+    def _steps(self, best: Judged) -> Iterator[Judged]:
+        """The best so far, after each. The caller stops at the first that suffices."""
+        judge = self.judge
+        yield (best := self._tuned(best))
+        if (guarded := self._guarded(best.attempt.plan)) != best.attempt.plan:
+            best = next((e for e in self._of_plan("with int8 ports", guarded) if e.runs), best)
+        if not (mixer := self._mixer_for(judge.job, best.attempt, best.program.recipe)):
+            return
+        self.mixer = mixer
+        if fitted := frozenset(node.name for node in mixer.fitted):
+            yield (best := self._tried("weights fitted", best, Precision(fitted)))
+        mixer.measure(judge.exams)
+        if mixer.noises and "quantized_algorithm" not in judge.job.options.config:
+            narrowed = replace(best.precision, narrowed=mixer.narrowed(judge.exams))
+            yield (best := self._tried("ranges narrowed", best, narrowed))
+        if mixer.noises and self.may_widen:
+            widened = Widths(judge, mixer, best).best()
+            yield self._noting(best, widened, widened.label)
 
     def best_from(self, first: Judged) -> Judged:
         best = first
-        if first.program.recipe.mix is not None:
-            try:
-                for best in self._steps(first):  # noqa: B007
-                    pass
-            except BudgetSpent as spent:
-                self.stopped = f"the search stopped after {spent}"
-            except RuntimeFailure as failure:
-                self.stopped = f"onnxruntime cannot emulate the build: {failure}"
+        try:
+            for best in self._steps(first) if first.program.recipe.mix is not None else ():
+                if best.suffices:
+                    break
+        except BudgetSpent as spent:
+            self.stopped = f"the search stopped after {spent}"
+        except RuntimeFailure as failure:
+            self.stopped = f"onnxruntime cannot emulate the build: {failure}"
         return best
 
+    def _repeated(self, best: Judged) -> Judged | None:
+        judge, target, plan = self.judge, self.judge.compiler.target, best.attempt.plan
+        job, attempt, precision = judge.job.on_all_samples(), best.attempt, best.precision
+        if plan.tuning.strength:
+            attempt = verified(job, target, plan)
+        program = program_for(job, target, attempt.result, job.bench.samples)
+        if precision != INT8:
+            if not (mixer := self._mixer_for(job, attempt, program.recipe)):
+                return None
+            recipe = mixer.recipe(replace(precision, fitted=precision.fitted - precision.wide))
+            program = replace(program, recipe=recipe)
+        judged = judge.of_program("on all samples", attempt, program, precision)
+        judge.tried.remove(judged)
+        return judged if attempt.report.fits else None
+
     def on_all_samples(self, best: Judged) -> Judged:
-        """The samples that judged may then set scales too. The figures stay the held-out ones."""
-        judge, job = self.judge, self.judge.job
-        if not best.program.recipe.calibrates or not job.division.is_honest:
+        """The same choices, with scales that the judging samples set too, unless that does harm."""
+        if not best.program.recipe.calibrates or not self.judge.job.division.is_honest:
             return best
-        samples = spread(job.samples, MOST_CALIBRATING)
-        program = program_for(job, judge.compiler.target, best.attempt.result, samples)
-        if (mix := best.program.recipe.mix) is not None:
-            program = replace(program, recipe=program.recipe.mixed(mix))
-        whole = judge.of_program("calibrated on all samples", best.attempt, program)
-        judge.tried.pop()
-        is_as_good = whole.suffices or (not best.suffices and whole.worst > best.worst - HARMLESS)
-        return replace(best, program=program, build=whole.build) if is_as_good else best
+        try:
+            whole = self._repeated(best)
+        except (VerificationError, RuntimeFailure):
+            return best
+        if whole and (
+            whole.suffices or (not best.suffices and whole.worst > best.worst - HARMLESS)
+        ):
+            return whole
+        return best
 
     def _limit(self, best: Judged) -> str:
         target, options = self.judge.compiler.target, self.judge.job.options
@@ -126,7 +161,8 @@ class Pursuit:
                 if target.wide_type
                 else f"{target.platform} has only int8"
             )
-        if self.mixer and (causes := self.mixer.noisiest_left(best, NAMED_CAUSES)):
+        part = int(np.argmin([*best.scores.values(), np.inf]))
+        if self.mixer and (causes := self.mixer.noisiest_left(best.precision, part, NAMED_CAUSES)):
             reasons.append(f"most noise comes from rounding {', '.join(causes)}")
         if options.memory and not all(map(self.judge.fits_memory, self.judge.tried)):
             reasons.append("some candidates need more than --memory")
@@ -145,9 +181,11 @@ class Pursuit:
             goal, best.worst, best.suffices, len(best.answers), candidates, self.choices
         )
         found.limit = "" if best.suffices else self._limit(best)
-        if self.mixer and (best.program.recipe.mix or Mix()).types:
+        if best.precision.wide:
             found.wide_type = judge.compiler.target.wide_type or ""
-            found.wide_layers = self.mixer.wide_nodes(best)
+            found.wide_layers = [
+                n.name for n in best.attempt.graph.nodes() if n.name in best.precision.wide
+            ]
         return found
 
 
@@ -167,13 +205,13 @@ def kept(judge: Judge, attempt: Attempt) -> tuple[Attempt, Build]:
         compared = "; ".join(f"{each.label}: {_outcome(each)}" for each in others)
         pursuit.choices.append(f"{first.label}: {_outcome(first)} ({compared})")
     best = pursuit.best_from(first)
-    report, exam = best.attempt.report, judge.exams.final
+    final = pursuit.on_all_samples(best)
+    report, exam = final.attempt.report, judge.exams.final
     report.search, parts = pursuit.record(best), list(best.scores)
     report.accuracy += simulated_accuracy("legalized", exam.exact, best.answers, parts, best.scores)
     report.findings += _noise_findings(best)
     if not job.division.is_honest:
         report.warnings.append("The accuracy was judged on the one sample that set the scales.")
-    final = pursuit.on_all_samples(best)
     final.attempt.result.program = final.program
     return final.attempt, final.build
 

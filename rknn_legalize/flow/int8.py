@@ -10,6 +10,7 @@ from rknn_legalize.flow.search import Move, improved
 from rknn_legalize.precision.blaming import noisiest
 from rknn_legalize.precision.channels import GATES
 from rknn_legalize.precision.emulation import Emulation
+from rknn_legalize.precision.equalizing import scalable_inputs
 from rknn_legalize.precision.exam import Exam
 from rknn_legalize.precision.measure import decibels
 from rknn_legalize.precision.rounding import rounded_tensors
@@ -22,6 +23,7 @@ from rknn_legalize.verify.runtime import RuntimeFailure
 OF_LITTLE_USE = 10.0  # dB: the error is a third of the signal
 CLEAR_GAIN = 1.0  # dB; the estimate moves by about this much with the samples
 DEARER = 1.08  # the most that tuning may add to the estimated cycles
+SMALL_COST = 100_000  # cycles, a tenth of a millisecond, that --deploy may add besides
 CAUSES = 8
 
 
@@ -58,6 +60,7 @@ class Tuner:
     target: Target
     exams: Exams
     tried: list[Estimate] = field(default_factory=list)
+    best: Estimate = field(init=False)
 
     def estimate(self, plan: Plan) -> Estimate:
         changes = ", ".join(plan.tuning.described()) or "as it is"
@@ -70,10 +73,13 @@ class Tuner:
     def is_affordable(self, estimate: Estimate) -> bool:
         first = self.tried[0]
         fits_as_well = len(estimate.attempt.report.errors) <= len(first.attempt.report.errors)
-        return fits_as_well and estimate.cycles <= DEARER * first.cycles
+        allowance = SMALL_COST if self.job.options.deploy else 0
+        return fits_as_well and estimate.cycles <= DEARER * first.cycles + allowance
 
     def is_better(self, estimate: Estimate, best: Estimate) -> bool:
-        is_clear = estimate.worst > max(best.worst, self.tried[0].worst + CLEAR_GAIN)
+        bolder = best.attempt.plan.tuning.margins and not estimate.attempt.plan.tuning.margins
+        needed = CLEAR_GAIN if best is self.tried[0] or bolder else 0
+        is_clear = estimate.worst > best.worst + needed
         return is_clear and self.is_affordable(estimate)
 
     def change(self, **changes: object) -> Move[Estimate]:
@@ -91,33 +97,38 @@ class Tuner:
         gates = tuple(gate for gate in GATES if gate in kinds)
         ports = min(plan.head, plan.tail) >= Share.CHEAP
         stream = {"stream": "turned"} if has_streams(graph) else {}
-        yield self.change(strength=0.75, gates=gates, ports=ports, **stream)
-        yield self.change(strength=0.75, gates=(), ports=ports, **stream)
+        yield self.change(strength=0.85, gates=gates, ports=ports, **stream)
+        if gates:
+            yield self.change(strength=0.85, gates=(), ports=ports, **stream)
         if stream:
-            yield self.change(strength=0.75, stream="")
-            yield self.change(split=True)
-        for strength in (0.95, 0.5):
-            yield self.change(strength=strength, ports=ports)
+            yield self.change(strength=0.85, split=True, ports=ports, **stream)
+        for strength in (0.75, 0.95):
+            yield self.change(strength=strength, margins=False, gates=gates, ports=ports)
+        if ports and self.target.has_int8_ports and scalable_inputs(graph, self.job.pixels):
+            yield self.change(planes=True)
 
-    def best(self, plan: Plan) -> Estimate:
-        return improved(self.estimate(plan), self.moves(plan), self.is_better)
+    def search(self, plan: Plan) -> None:
+        self.best = improved(self.estimate(plan), self.moves(plan), self.is_better)
 
 
-def tuned(job: Job, target: Target, exams: Exams, plan: Plan) -> tuple[Plan, list[Noise]]:
-    """The plan whose worst output is best, and the outputs without any tuning."""
+def tuned(job: Job, target: Target, exams: Exams, plan: Plan) -> Tuner | None:
     if not job.calibrates_for(target):
         job.notes.append("Nothing was tuned, since this build does not quantize the model to int8.")
-        return plan, []
+        return None
     tuner = Tuner(job, target, exams)
-    return tuner.best(plan).attempt.plan, tuner.tried[0].outputs
+    tuner.search(plan)
+    return tuner
 
 
-def estimate_for(job: Job, exams: Exams, attempt: Attempt, untuned: list[Noise]) -> None:
-    report = attempt.report
+def estimate_for(job: Job, exams: Exams, attempt: Attempt, tuner: Tuner | None) -> None:
+    """A tuned result has seen every sample, so its twin from the search stands for it."""
+    report, judged = attempt.report, attempt
+    if tuner and tuner.best.attempt.plan.tuning == attempt.plan.tuning:
+        judged = tuner.best.attempt
     job.options.progress("Estimating the int8 error")
     try:
-        with _emulation(job, attempt) as emulation:
-            if not (outputs := Estimate.of(attempt, emulation, exams.final).outputs):
+        with _emulation(job, judged) as emulation:
+            if not (outputs := Estimate.of(judged, emulation, exams.final).outputs):
                 return
             worst = min(outputs, key=lambda each: each.decibels)
             blamed = noisiest(emulation, job.bench.samples[0], worst.name, CAUSES)
@@ -125,8 +136,10 @@ def estimate_for(job: Job, exams: Exams, attempt: Attempt, untuned: list[Noise])
         report.notes.append(f"The int8 error was not estimated: {failure}")
         return
     causes = [Noise(tensor.name if tensor else "all weights", ratio) for tensor, ratio in blamed]
-    report.int8 = Int8Estimate(outputs, causes, untuned, attempt.plan.tuning.described())
-    if worst.decibels < OF_LITTLE_USE and not report.search:
+    is_tuned = tuner and attempt.plan.tuning != tuner.tried[0].attempt.plan.tuning
+    changes = attempt.plan.tuning.described() if is_tuned else []
+    report.int8 = Int8Estimate(outputs, causes, tuner.tried[0].outputs if tuner else [], changes)
+    if worst.decibels < OF_LITTLE_USE:
         remedies = {
             "--tune-int8": not job.options.tune_int8,
             "--deploy, which searches for an accurate build": True,

@@ -1,6 +1,7 @@
 """A loaded model, which can be checked or legalized for any number of targets."""
 
 import contextlib
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from rknn_legalize.formats.data import Data, MissingInput, read_data
 from rknn_legalize.formats.files import Source, read
 from rknn_legalize.formats.importer import Imported, import_graph
 from rknn_legalize.formats.pixels import Pixels, pixel_inputs
-from rknn_legalize.formats.samples import Sample
+from rknn_legalize.formats.samples import Sample, spread
 from rknn_legalize.formats.save import write_scratch
 from rknn_legalize.formats.spilling import spill
 from rknn_legalize.formats.tidy import opset_of, tidy
@@ -168,6 +169,13 @@ class Job:
         """On the samples that may set a scale."""
         steps = self.division.calibrating_steps(self._affordable(*CALIBRATING))
         return Bench(self.runtime, self.source, [self.samples[index] for index in steps])
+
+    def on_all_samples(self) -> "Job":
+        """Once every choice is made, the samples that judged may set scales too."""
+        job = copy.copy(self)
+        most = 2 * self._affordable(*CALIBRATING)
+        job.bench = self.bench.on(list(spread(self.samples, most)))
+        return job
 
     @property
     def data_files(self) -> Sequence[Path]:

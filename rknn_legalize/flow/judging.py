@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from rknn_legalize.flow.exams import Exams
 from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.mixing import Mixer, Precision
 from rknn_legalize.flow.program import Program
 from rknn_legalize.flow.recipes import program_for
 from rknn_legalize.flow.rewriting import Attempt
@@ -13,13 +14,13 @@ from rknn_legalize.partition.sharing import host_cycles
 from rknn_legalize.precision.measure import OutputPart
 from rknn_legalize.toolkit.compiler import Compiler
 from rknn_legalize.toolkit.log import Log
-from rknn_legalize.toolkit.recipe import Mix
 from rknn_legalize.toolkit.runner import Build, SimulatorFailure
 
-DEFAULT_ACCURACY = 27.0  # dB; docs/accuracy.md gives the tasks that it was set by
+DEFAULT_ACCURACY = 22.0  # dB; docs/accuracy.md gives the tasks that it was set by
 DECIBELS_PER_DOUBLING = 10.0  # of the cost, at which a more accurate form is still preferred
 RUN_CYCLES = 200_000  # a guess for the driver's work on any run, so that tiny costs do not decide
 CYCLES_PER_COMMAND_BYTE = 0.25  # a guess: the NPU reads its register commands on every run
+INT8 = Precision()  # as the toolkit quantizes by itself
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,7 @@ class Judged:
     answers: list[Sample] = field(default_factory=list)  # none, if it does not run
     scores: dict[OutputPart, float] = field(default_factory=dict)
     suffices: bool = False
+    precision: Precision = INT8
 
     @property
     def runs(self) -> bool:
@@ -63,17 +65,19 @@ class Judge:
         )
         return self.of_program(label, attempt, program)
 
-    def of_mix(self, label: str, base: Judged, mix: Mix) -> Judged:
-        program = replace(base.program, recipe=base.program.recipe.mixed(mix))
-        return self.of_program(label, base.attempt, program)
+    def of_precision(self, label: str, base: Judged, mixer: Mixer, precision: Precision) -> Judged:
+        program = replace(base.program, recipe=mixer.recipe(precision))
+        return self.of_program(label, base.attempt, program, precision)
 
-    def of_program(self, label: str, attempt: Attempt, program: Program) -> Judged:
+    def of_program(
+        self, label: str, attempt: Attempt, program: Program, precision: Precision = INT8
+    ) -> Judged:
         job, compiler = self.job, self.compiler
         build = compiler.build(program.recipe, f"the result ({label})", keep=True)
         on_host = host_cycles(attempt.parts, job.pixels)
         cost = RUN_CYCLES + on_host + compiler.cost(build)
         cost += CYCLES_PER_COMMAND_BYTE * build.command_bytes
-        judged = Judged(label, attempt, program, build, cost, on_host)
+        judged = Judged(label, attempt, program, build, cost, on_host, precision=precision)
         if build.runs_on(compiler.target):
             try:
                 judged = self._simulated(judged)

@@ -1,31 +1,43 @@
-"""Changes to the toolkit's quantization of one graph: its ranges, and 16 bits by layer."""
+"""Changes to the toolkit's quantization of one graph: weights, ranges, and 16 bits by layer."""
 
-import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from rknn_legalize.flow.judging import Judge, Judged
+from rknn_legalize.flow.exams import Exams
+from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.ir.graph import Graph, Node, Tensor
 from rknn_legalize.partition.sharing import multiplications
-from rknn_legalize.precision import ranges, widening
+from rknn_legalize.precision import ranges
+from rknn_legalize.precision.bench import Bench
 from rknn_legalize.precision.blaming import noise_by_cause
 from rknn_legalize.precision.emulation import Cause, Emulation
+from rknn_legalize.precision.fitting import fitted_weights, with_weights
 from rknn_legalize.precision.layers import Layers
-from rknn_legalize.precision.widening import Widening
+from rknn_legalize.precision.widening import mix_for
 from rknn_legalize.toolkit.calibration import Calibration
-from rknn_legalize.toolkit.compiler import BudgetSpent
-from rknn_legalize.toolkit.recipe import Mix, Range
+from rknn_legalize.toolkit.recipe import Range, Recipe
 
 # The emulation's work is counted in multiplications, so that a run repeats on any machine.
-EMULATION_WORK = 2e12  # for each of its two jobs; about a minute on two cores
+EMULATION_WORK = 1.5e12  # for each of its two jobs; under a minute on two cores
 VALUE_WORK, NODE_WORK, RUN_WORK = 30, 2e5, 2e7  # fitted to onnxruntime on four networks
-MOST_STEPS = 128
-RANGE_TRIALS = 160
-BISECTIONS = 5  # which leave 3% of the cost in doubt
-SLACK = 1.0  # dB below the best that can be had, if the goal cannot
-MOST_RETREATS = 6
+MOST_STEPS = 128  # of one trial
+RANGE_TRIALS = 240  # at least, if each then has a few steps
+FEWEST_RANGE_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Precision:
+    """By our own names, so that it holds for the same plan on other samples."""
+
+    fitted: frozenset[str] = frozenset()  # the nodes whose weights are fitted to the data
+    narrowed: Mapping[str, Range] | None = None  # by tensor, the share of each end that is kept
+    wide: frozenset[str] = frozenset()  # the nodes that have 16 bits
 
 
 def _work_of(graph: Graph) -> float:
@@ -35,116 +47,75 @@ def _work_of(graph: Graph) -> float:
 
 @dataclass
 class Mixer:
-    judge: Judge
-    base: Judged
-    layers: Layers
-    noises: dict[Cause, np.ndarray] = field(default_factory=dict)
-    narrowed: dict[Range, Range] = field(default_factory=dict)
-    barred: set[Node] = field(default_factory=set)
+    job: Job
+    attempt: Attempt
+    plain: Recipe
+    calibration: Calibration
+    noises: dict[Cause, np.ndarray] = field(default_factory=dict)  # for each part of the outputs
 
-    @classmethod
-    def of(cls, judge: Judge, base: Judged, narrows: bool) -> "Mixer":
-        job, attempt = judge.job, base.attempt
-        calibration = judge.compiler.toolkit.calibrate(base.program.recipe)
-        assert isinstance(calibration, Calibration)
-        job.options.announce("Measuring what each layer's rounding costs")
-        bench = job.bench.behind(attempt.parts.head)
-        mixer = cls(judge, base, layers := Layers(attempt.graph, bench, calibration))
-        mixer.barred = widening.must_stay_int8(layers, judge.compiler.target, job.pixels)
-        if narrows:
-            mixer.narrowed = ranges.least_error(attempt.graph, bench, layers.ranges)
-        files = attempt.result.main, attempt.result.chain()
-        with Emulation(job.runtime, attempt.graph, *files, layers.ranges) as emulation:
-            mixer._measure(emulation, narrows)
-        return mixer
+    @cached_property
+    def bench(self) -> Bench:
+        return self.job.bench.behind(self.attempt.parts.head)
 
-    def _measure(self, emulation: Emulation, narrows: bool) -> None:
-        runs = EMULATION_WORK / _work_of(self.layers.graph)
-        exams, causes = self.judge.exams, max(len(emulation.causes), 1)
-        steps = int(np.clip(runs / causes, 1, MOST_STEPS))
-        self.noises = noise_by_cause(emulation, exams.rehearsal(steps), max(int(runs / steps), 1))
-        if narrows and self.noises:
-            self.judge.job.options.announce("Choosing ranges")
-            total = sum(self.noises.values())
-            weighed = {cause: float(noise @ total) for cause, noise in self.noises.items()}
-            steps = int(np.clip(runs / RANGE_TRIALS, 4, MOST_STEPS))
-            exam, trials = exams.rehearsal(steps), int(min(runs / steps, RANGE_TRIALS))
-            self.narrowed = ranges.refined(
-                emulation, exam, self.narrowed, weighed, lambda noise: float(noise @ total), trials
-            )
+    @cached_property
+    def layers(self) -> Layers:
+        return Layers(self.attempt.graph, self.bench, self.calibration)
 
-    def with_ranges(self, _: Judged) -> Iterator[Judged]:
-        if self.narrowed:
-            mix = Mix(ranges=self.layers.stored_ranges(self.narrowed))
-            yield self.judge.of_mix("with narrower ranges", self.base, mix)
+    @cached_property
+    def fitted(self) -> dict[Node, np.ndarray]:
+        return fitted_weights(self.attempt.graph, self.bench)
 
-    def _widened(self, best: Judged, step: Widening) -> Judged:
-        self.judge.compiler.spend()
-        target, own = self.judge.compiler.target, best.program.recipe.mix or Mix()
-        mix = widening.mix_for(self.layers, step.layers, own.ranges, target)
-        return self.judge.of_mix(f"{len(step.layers)} layers in {target.wide_type}", self.base, mix)
+    def _emulation(self) -> Emulation:
+        graph, result = self.attempt.graph, self.attempt.result
+        files = result.main, result.chain()
+        return Emulation(self.job.runtime, graph, *files, self.layers.ranges, self.fitted)
 
-    def _at_fault(self, failed: Judged, wide: frozenset[Node]) -> set[Node]:
-        """Those that the log names, with all of their kind."""
-        known = {layer.name for layer in self.base.build.log.cpu_layers}
-        moved = [each.name for each in failed.build.log.cpu_layers if each.name not in known]
-        named = {self.layers.named(name) for name in moved}
-        errors = " ".join(failed.build.log.errors)
-        named |= {self.layers.layer_of(n) for n in self.layers.graph.nodes() if n.name in errors}
-        return set(wide) & named
+    @property
+    def _runs(self) -> float:
+        return EMULATION_WORK / _work_of(self.attempt.graph)
 
-    def _widest(self, best: Judged) -> tuple[list[Widening], Judged]:
-        """Without the layers that fail in 16 bits, or that leave the NPU."""
-        for _ in range(MOST_RETREATS):
-            steps = widening.widenings(
-                self.layers, self.noises, self.barred, self.judge.compiler.target
-            )
-            widest = self._widened(best, steps[-1]) if steps[1:] else best
-            if not (faulty := self._at_fault(widest, steps[-1].layers)):
-                break
-            self.barred |= faulty
-        return steps, widest
+    def measure(self, exams: Exams) -> None:
+        self.job.options.announce("Measuring what each layer's rounding costs")
+        with self._emulation() as emulation:
+            steps = int(np.clip(self._runs / max(len(emulation.causes), 1), 1, MOST_STEPS))
+            trials = max(int(self._runs / steps), 1)
+            self.noises = noise_by_cause(emulation, exams.rehearsal(steps), trials)
 
-    def with_wide_layers(self, best: Judged) -> Judged:
-        """The cheapest that suffices, or else that is nearly as good as the widest."""
-        tried = [best]
-        with contextlib.suppress(BudgetSpent):
-            steps, widest = self._widest(best)
-            tried.append(widest)
-            low, high = 0, len(steps) - 1
-            for _ in range(BISECTIONS):
-                if high - low < 2:
-                    break
-                half = (steps[low].cycles + steps[high].cycles) / 2
-                middle = min(range(low + 1, high), key=lambda each: abs(steps[each].cycles - half))
-                tried.append(candidate := self._widened(best, steps[middle]))
-                is_too_much = not candidate.runs or not self.judge.fits_memory(candidate)
-                if is_too_much or candidate in self._good_enough(tried):
-                    high = middle
-                else:
-                    low = middle
-        return min(self._good_enough(tried), key=lambda each: each.cost)
+    def narrowed(self, exams: Exams) -> dict[str, Range]:
+        self.job.options.announce("Choosing ranges")
+        spans, total = self.layers.ranges, sum(self.noises.values())
+        found = ranges.least_error(self.attempt.graph, self.bench, spans)
+        weighed = {cause: float(noise @ total) for cause, noise in self.noises.items()}
+        steps = int(np.clip(self._runs / RANGE_TRIALS, FEWEST_RANGE_STEPS, MOST_STEPS))
+        with self._emulation() as emulation:
+            exam, trials = exams.rehearsal(steps), int(self._runs / steps)
+            found = ranges.refined(emulation, exam, found, weighed, np.asarray(total), trials)
+        return {
+            tensor.name: (found[low, high][0] / (low or 1), found[low, high][1] / (high or 1))
+            for tensor, (low, high) in spans.items()
+            if (low, high) in found
+        }
 
-    def _good_enough(self, tried: list[Judged]) -> list[Judged]:
-        usable = [each for each in tried if each.runs and self.judge.fits_memory(each)] or tried[:1]
-        top = max(each.worst for each in usable)
-        return [e for e in usable if e.suffices] or [e for e in usable if e.worst >= top - SLACK]
+    def recipe(self, precision: Precision) -> Recipe:
+        layers, shares, recipe = self.layers, precision.narrowed or {}, self.plain
+        if precision.fitted:
+            weights = {n: array for n, array in self.fitted.items() if n.name in precision.fitted}
+            recipe = replace(recipe, source=with_weights(recipe.source, weights))
+        changed = {
+            (low, high): (low * shares[tensor.name][0], high * shares[tensor.name][1])
+            for tensor, (low, high) in layers.ranges.items()
+            if tensor.name in shares
+        }
+        wide = {layers.layer_of(n) for n in self.attempt.graph.nodes() if n.name in precision.wide}
+        return recipe.mixed(mix_for(layers, wide, layers.stored_ranges(changed), recipe.target))
 
-    def wide_nodes(self, judged: Judged) -> list[str]:
-        types = (judged.program.recipe.mix or Mix()).types
-        operators = self.layers.calibration.operators
-        wide = {self.layers.named(o.name) for o in operators if any(n in types for n in o.outputs)}
-        return [
-            node.name for node in self.layers.graph.nodes() if self.layers.layer_of(node) in wide
-        ]
-
-    def noisiest_left(self, judged: Judged, count: int) -> list[str]:
-        """What is still rounded to int8, for the worst part of an output."""
-        wide, part = set(self.wide_nodes(judged)), int(np.argmin(list(judged.scores.values())))
+    def noisiest_left(self, precision: Precision, part: int, count: int) -> list[str]:
+        """Of what is still rounded to int8."""
         left = []
         for cause in sorted(self.noises, key=lambda each: -self.noises[each][part]):
-            is_tensor = isinstance(cause, Tensor)
-            nodes = self.layers.sharing(cause) if isinstance(cause, Tensor) else [cause]
-            if any(node.name not in wide for node in nodes):
-                left.append(f'"{cause.name}"' if is_tensor else f'the weights of "{cause.name}"')
+            if isinstance(cause, Tensor):
+                nodes, label = self.layers.sharing(cause), f'"{cause.name}"'
+            else:
+                nodes, label = [cause], f'the weights of "{cause.name}"'
+            left += [] if all(node.name in precision.wide for node in nodes) else [label]
         return left[:count]

@@ -14,7 +14,7 @@ from rknn_legalize.flow.verifying import verified
 from rknn_legalize.passes import RULES
 from rknn_legalize.passes.blocks.roots import divides_for_roots
 from rknn_legalize.precision.streams import has_streams
-from rknn_legalize.records import DataRead, Noise, Report
+from rknn_legalize.records import DataRead, Report
 from rknn_legalize.rewrite.decisions import Plan, Share, Tuning
 from rknn_legalize.rewrite.driver import Driver
 from rknn_legalize.targets import Target
@@ -53,20 +53,21 @@ def legalize(job: Job, target: Target) -> Result:
     with job.guarded():
         if options.approximate or (options.deploy and options.data is not None):
             dequantize(job, target)
-        plan, untuned = first_plan(job, target), list[Noise]()
-        if options.tune_int8 and not options.keeps_build:  # there the simulator has the last word
-            plan, untuned = int8.tuned(job, target, exams, plan)
-        attempt = verified(job, target, memory.planned(job, target, plan))
+        plan, tuner, final = first_plan(job, target), None, job
+        wants_tuning = options.tune_int8 and not options.keeps_build  # which tunes by itself
+        if wants_tuning and (tuner := int8.tuned(job, target, exams, plan)):
+            plan, final = tuner.best.attempt.plan, job.on_all_samples()
+        attempt = verified(final, target, memory.planned(final, target, plan))
         if options.builds:
-            attempt = confirmed(job, target, exams, attempt)
+            attempt = confirmed(final, target, exams, attempt)
         result, report = attempt.result, attempt.report
         memory.judge(job, target, attempt, attempt.build)
         if attempt.build and report.fits:
             result.rknn = attempt.build.file
         if options.data is not None:
             report.data = DataRead(len(job.samples), job.data.passed_over)
-            if attempt.driver.target.calibrates and not options.deploy:
-                int8.estimate_for(job, exams, attempt, untuned)
+            if attempt.driver.target.calibrates and not options.keeps_build:
+                int8.estimate_for(job, exams, attempt, tuner)
         board.describe(job, target, attempt)
         add_remainders(job, result)
         add_host_samples(job, result)

@@ -13,13 +13,13 @@ from rknn_legalize.partition.parts import Parts
 from rknn_legalize.passes.blocks.maps import barrier
 from rknn_legalize.passes.recurrent import unroll_recurrence
 from rknn_legalize.precision.approximating import approximated
-from rknn_legalize.precision.equalizing import equalized
+from rknn_legalize.precision.equalizing import equalized, scalable_inputs
 from rknn_legalize.precision.outliers import split_outliers
+from rknn_legalize.precision.planes import in_planes
 from rknn_legalize.precision.streams import has_streams, restreamed
 from rknn_legalize.records import Approximation
 from rknn_legalize.rewrite.decisions import Share
 from rknn_legalize.rewrite.driver import Driver
-from rknn_legalize.targets.chips import PICTURE_CHANNELS
 from rknn_legalize.targets.interface import repeated_outputs
 
 
@@ -85,20 +85,22 @@ def _guarded(job: Job, parts: Parts, driver: Driver) -> Parts:
     """LeakyRelu(x, 1) = x. The toolkit keeps it, and fuses it where both sides are int8."""
     if not driver.plan.tuning.guards:
         return parts
-    graph, copy = parts.main, Copy(parts.main, driver.evaluate)
+    graph, copy, target = parts.main, Copy(parts.main, driver.evaluate), driver.target
     copy.b.origin = "port"
     for tensor in graph.inputs:
-        is_picture = tensor.name in job.pixels or (
-            tensor.rank == 4 and tensor.shape[1] in PICTURE_CHANNELS
-        )
-        if tensor.dtype == FLOAT and not is_picture:
+        if tensor.dtype == FLOAT and (target.has_int8_ports or tensor.name in job.pixels):
             copy.values[tensor] = copy.b.LeakyRelu(copy[tensor], alpha=1.0)
-    copy.altered = set(graph.outputs)
+    guarded = [
+        tensor
+        for tensor in (graph.outputs if target.has_int8_ports else ())
+        if tensor.dtype == FLOAT and not tensor.behind(*MOVES).made_by("Softmax")  # float16 anyway
+    ]
+    copy.altered = set(guarded)
     copy.run(lambda node: None)
-    outputs = {}
-    for name, tensor in zip(graph.output_names, graph.outputs, strict=True):
-        is_wide = tensor.dtype != FLOAT or tensor.behind(*MOVES).made_by("Softmax")  # as it is
-        outputs[name] = copy[tensor] if is_wide else copy.b.LeakyRelu(copy[tensor], alpha=1.0)
+    outputs = {
+        name: copy.b.LeakyRelu(copy[tensor], alpha=1.0) if tensor in guarded else copy[tensor]
+        for name, tensor in zip(graph.output_names, graph.outputs, strict=True)
+    }
     driver.run(main := copy.graph(outputs))
     return replace(parts, main=main)
 
@@ -112,14 +114,24 @@ def _equalized(job: Job, parts: Parts, driver: Driver) -> Parts:
     return parts
 
 
+def _in_planes(job: Job, parts: Parts, driver: Driver) -> Parts:
+    if not driver.plan.tuning.planes:
+        return parts
+    inputs = scalable_inputs(parts.main, job.pixels)
+    parts = in_planes(parts, job.bench.behind(parts.head), inputs)
+    driver.run(parts.main)
+    return parts
+
+
 EXACT = (
     _restreamed,
     _with_outliers_split,
     _shared_with_host,
     _legalized,
     _without_misfits,
-    _guarded,
     _equalized,
+    _in_planes,
+    _guarded,
 )
 
 

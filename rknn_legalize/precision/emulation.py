@@ -31,9 +31,14 @@ class Emulation:
         main: Source,
         chain: Sequence[Source],
         ranges: Mapping[Tensor, Range],
+        fitted: Mapping[Node, np.ndarray] = {},
     ) -> None:
         self.ranges = {t: span for t, span in ranges.items() if np.isfinite(span).all()}
-        constants = {node: found for node in graph.nodes() if (found := rounded_constants(node))}
+        constants = {
+            node: found
+            for node in graph.nodes()
+            if (found := rounded_constants(node, fitted.get(node)))
+        }
         self.causes: list[Cause] = [*self.ranges, *constants]
         switched = _switched(main, list(self.ranges), constants)
         self._slot = Slot(runtime, [switched if part is main else part for part in chain])

@@ -8,6 +8,7 @@ from rknn_legalize.formats.protos import Names
 from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.copying import Copy
 from rknn_legalize.ir.graph import FLOAT, Graph, Node, Tensor
+from rknn_legalize.ir.integers import ceil_div, even_parts
 from rknn_legalize.partition.parts import Parts
 from rknn_legalize.precision.bench import Bench, overall
 from rknn_legalize.precision.channels import Channels, channel_axes
@@ -16,52 +17,66 @@ from rknn_legalize.rewrite.decisions import Tuning
 from rknn_legalize.targets.chips import PICTURE_CHANNELS
 
 LEAST_FACTOR = 1 / 64  # a channel that is nearly dead on the samples may wake on others
+# A channel that is scaled to its peak on the samples is cut off on any input that passes it. On
+# ResNet-50 that cost 11 dB on other photos; these margins were set on seven trained networks.
+AMPLE = 20_000  # values of a channel, from which its peak is trusted
+MOST_MARGIN = 4
+GROUPS = 12  # of samples, between which the steadiness of a peak is taken
 
 
-def _factors(graph: Graph, channels: Channels, bench: Bench, strength: float) -> np.ndarray:
+def _margins(seen: np.ndarray, values: float) -> np.ndarray:
+    """From peaks [groups, channels]: more for few values, and for a peak that is unsteady."""
+    whole = seen.max(axis=1)
+    unsteadiness = (seen.max(axis=0) / np.median(seen, axis=0)) / (whole.max() / np.median(whole))
+    scarcity = np.clip((AMPLE / values) ** 0.25, 1, MOST_MARGIN)
+    return np.asarray(scarcity * np.sqrt(np.maximum(unsteadiness, 1)))
+
+
+def _factors(graph: Graph, channels: Channels, bench: Bench, tuning: Tuning) -> np.ndarray:
     """For each label, the largest share of a tensor's range that it takes. No range then grows."""
     kept = {
-        t: [a for a, n in enumerate(labels.shape) if n > 1]
-        for t, labels in channels.labels.items()
-        if t not in channels.squares
+        tensor: [axis for axis, size in enumerate(labels.shape) if size > 1]
+        for tensor, labels in channels.labels.items()
+        if tensor not in channels.squares
     }
     rounded = {*rounded_tensors(graph), *graph.outputs}
-    shares = np.zeros(channels.count)
-    for tensor, (low, high) in overall(
-        bench.ranges(graph, {t: a for t, a in kept.items() if t in rounded})
-    ).items():
-        span = max(high.max(), 0) - min(low.min(), 0)
-        if 0 < span < np.inf:
-            # A side that hardly any channel uses may grow a little.
-            top, bottom = max(high.max(), span / 8), min(low.min(), -span / 8)
-            np.maximum.at(
-                shares,
-                channels.labels[tensor].ravel(),
-                np.maximum(high / top, low / bottom).ravel(),
-            )
-    factors = np.where(shares > 0, np.clip(shares, LEAST_FACTOR, 1) ** strength, 1)
+    measured = [tensor for tensor in kept if tensor in rounded]
+    before_relu = {t: x for t in measured if (x := t.behind("Relu")) is not t and x in kept}
+    rows = bench.ranges(graph, {t: kept[t] for t in (*measured, *before_relu.values())})
+    runs = even_parts(len(rows), ceil_div(len(rows), GROUPS))
+    groups = [overall(rows[start:stop]) for start, stop in runs]
+    whole, shares = overall(groups), np.zeros(channels.count)
+    for tensor in measured:
+        lows, highs = (np.stack([each[tensor][end].ravel() for each in groups]) for end in (0, 1))
+        if not 0 < (span := max(highs.max(), 0) - min(lows.min(), 0)) < np.inf:
+            continue
+        # A side that hardly any channel uses may grow a little.
+        top, bottom = max(highs.max(), span / 8), min(lows.min(), -span / 8)
+        seen = np.maximum(np.maximum(highs / top, lows / bottom), LEAST_FACTOR / 16)
+        peaks = seen.max(axis=0)
+        if tuning.margins:
+            peaks = peaks * _margins(seen, len(rows) * tensor.size / len(peaks))
+        if tensor in before_relu:  # a channel that is seldom positive may be so by all its spread
+            low, high = whole[before_relu[tensor]]
+            peaks = np.maximum(peaks, (high - low).ravel() / top)
+        np.maximum.at(shares, channels.labels[tensor].ravel(), peaks)
+    factors = np.where(shares > 0, np.clip(shares, LEAST_FACTOR, 1) ** tuning.strength, 1)
     factors[0] = 1
     return factors
 
 
-def _scalable_ports(graph: Graph, pixels: Collection[str]) -> list[Tensor]:
+def scalable_inputs(graph: Graph, pixels: Collection[str]) -> list[Tensor]:
     """A picture's channels are alike already."""
-    inputs = [
-        tensor
-        for tensor in graph.inputs
-        if tensor.name not in pixels
-        and not (tensor.rank == 4 and tensor.shape[1] in PICTURE_CHANNELS)
-    ]
-    ports = (*inputs, *(tensor for tensor in graph.outputs if tensor.producer))
-    return [tensor for tensor in ports if tensor.rank and tensor.dtype == FLOAT]
+    real = (t for t in graph.inputs if t.rank and t.dtype == FLOAT and t.name not in pixels)
+    return [t for t in real if not (t.rank == 4 and t.shape[1] in PICTURE_CHANNELS)]
 
 
 def equalized(parts: Parts, bench: Bench, tuning: Tuning, pixels: Collection[str]) -> Parts:
     """conv(f(conv(x, A)), B) = conv(f(conv(x, A / s)), B s), wherever f(x / s) = f(x) / s"""
     graph, gates, evaluate = parts.main, tuning.gates, bench.runtime.evaluate
-    free = _scalable_ports(graph, pixels) if tuning.ports else []
+    free = [*scalable_inputs(graph, pixels), *graph.outputs] if tuning.ports else []
     channels, copy = Channels(graph, evaluate, gates, free), Copy(graph, evaluate)
-    factors = _factors(graph, channels, bench, tuning.strength)
+    factors = _factors(graph, channels, bench, tuning)
     copy.altered = set(channels.labels)
 
     def divisor(tensor: Tensor) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Ranges that lose less than the least and greatest value do: rare values are cut off."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -16,6 +16,9 @@ SHARES = np.geomspace(1, 1 / 16, 33)  # of each end of a range
 # What is cut off counts this many times, since new samples reach further than the few seen.
 CUT_WEIGHT = 4
 SHRINK = 0.6  # a step of the search by the outputs' error
+SCAN = (1 / 4, 1 / 16, 1 / 64)
+NEGLIGIBLE = 3e-4  # of all the noise
+CLEAR_LOSS = 2
 CLEAR_GAIN = 0.85  # of the noise, that such a step must leave at most
 
 
@@ -58,7 +61,7 @@ def refined(
     exam: Exam,
     start: Mapping[Range, Range],
     noise: Mapping[Cause, float],
-    weigh: Callable[[np.ndarray], float],
+    weights: np.ndarray,
     most_trials: int,
 ) -> dict[Range, Range]:
     """The noisiest ranges, by the error at the outputs: an activation may ignore a whole side."""
@@ -68,12 +71,19 @@ def refined(
         nonlocal trials
         trials += 1
         run = emulation.rounding(tensors, exam.outputs, dict.fromkeys(tensors, span))
-        return weigh(exam.noises(run))
+        return float(exam.noises(run) @ weights)
 
-    for span in sorted(tied, key=lambda each: -sum(noise[tensor] for tensor in tied[each])):
-        if trials >= most_trials:
+    shares = {span: sum(noise[tensor] for tensor in tied[span]) for span in tied}
+    for span in sorted(tied, key=lambda each: -shares[each]):
+        if trials >= most_trials or shares[span] < NEGLIGIBLE * sum(shares.values()):
             break
         errors = {each: error(tied[span], each) for each in dict.fromkeys((span, start[span]))}
+        for share in SCAN:  # behind a saturating activation, nothing shows until the range is small
+            limit = share * max(-span[0], span[1])
+            cut = max(span[0], -limit), min(span[1], limit)
+            errors[cut] = error(tied[span], cut)
+            if errors[cut] > CLEAR_LOSS * min(errors.values()):
+                break
         best = min(errors, key=errors.__getitem__)
         least = errors[best]
         for factors in ((SHRINK, 1), (1, SHRINK)):

@@ -65,7 +65,7 @@ def _filter_axis(layer: Node, weight: Tensor) -> int:
     return 0 if by_rows else weight.rank - 1
 
 
-def rounded_constants(node: Node) -> dict[int, np.ndarray]:
+def rounded_constants(node: Node, fitted: np.ndarray | None = None) -> dict[int, np.ndarray]:
     """The constants that the compiler rounds, by position. A bias keeps 32 bits."""
     found = {}
     for index, tensor in enumerate(node.inputs[:2]):
@@ -77,7 +77,8 @@ def rounded_constants(node: Node) -> dict[int, np.ndarray]:
         ):
             continue
         if node.kind in _LAYERS:
-            found[index] = rounded_weight(tensor.data, _filter_axis(node, tensor))
+            weight = tensor.data if fitted is None else fitted
+            found[index] = rounded_weight(weight, _filter_axis(node, tensor))
         elif node.kind in ("Add", "Sub", "Mul") and max(tensor.shape) < tensor.size:
             found[index] = rounded_weight(tensor.data, None)
     return found

@@ -43,17 +43,21 @@ class Tuning:
     split: bool = False  # outlier channels, into layers of their own
     strength: float = 0  # of the equalization of channels, up to 1
     gates: tuple[str, ...] = ()  # the activations that it passes through
+    margins: bool = True  # whether it leaves room above a peak that few values show
     ports: bool = False  # whether it reaches the inputs and outputs, which the host then scales
+    planes: bool = False  # an input with rare peaks as two ports, for small values and the rest
     guards: bool = False  # an identity at each port, which stays int8 beside a 16-bit layer
 
     def described(self) -> list[str]:
         through = f", through {' and '.join(self.gates)}" if self.gates else ""
+        through += "" if self.margins else ", with no margins"
         steps = {
             "scalar layers and gains folded": self.fold,
             f"residual stream {self.stream}": self.stream,
             "outlier channels split off": self.split,
             f"channels equalized at strength {self.strength:g}{through}": self.strength,
             "a scale for each channel of a port": self.ports,
+            "two ports for an input with rare peaks": self.planes,
         }
         return [step for step, taken in steps.items() if taken]
 

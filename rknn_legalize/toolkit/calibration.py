@@ -57,9 +57,10 @@ class Calibration:
     def mixed(self, mix: Mix) -> dict[str, Any]:
         """The settings for the second step, which works out new scales from the ranges."""
         settings = copy.deepcopy(self.settings)
-        settings["custom_quantize_layers"] = dict(mix.types)
+        settings["custom_quantize_layers"] = {n: t for n, t in mix.types.items() if self.is_int8(n)}
         for name, (low, high) in mix.ranges.items():
-            settings["quantize_parameters"][name] |= {"min": [low], "max": [high]}
+            if self.is_int8(name):
+                settings["quantize_parameters"][name] |= {"min": [low], "max": [high]}
         return settings
 
     def stored_as(self, port: str) -> str:

@@ -34,6 +34,7 @@ _MACHINE_ERRORS = re.compile(
 )
 _MODEL_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGFPE", "SIGILL", "SIGTRAP")  # any other is from outside
 SCRATCH_COPIES = 8  # of the weights: the toolkit's dumps of the graph, and the built file
+KEPT_CALIBRATIONS = 3  # each holds several copies of the weights on disk
 LEAST_ROOM = 1 << 24  # bytes, for the register commands and the log
 
 
@@ -164,6 +165,9 @@ class Toolkit:
     def calibrate(self, recipe: Recipe, timeout: int | None = None) -> Calibration | Build:
         """For a recipe with a mix. It is done once for all mixes; a Build is its failure."""
         if recipe.fingerprint not in self._calibrations:
+            for old in list(self._calibrations)[:-KEPT_CALIBRATIONS]:
+                del self._calibrations[old]
+                shutil.rmtree(self.scratch / old, ignore_errors=True)
             failure = self._work("calibrate", recipe, timeout)
             found = failure or Calibration.read(self._folder(recipe) / "calibration.json")
             self._calibrations[recipe.fingerprint] = found
