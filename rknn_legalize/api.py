@@ -8,17 +8,26 @@ import onnx
 from rknn_legalize.flow import run
 from rknn_legalize.flow.job import Job, target_for
 from rknn_legalize.flow.result import Result
+from rknn_legalize.formats.save import transaction
 from rknn_legalize.options import Options
 from rknn_legalize.records import Report
 from rknn_legalize.verify.runtime import Runtime
 
 
 def legalize(model: onnx.ModelProto | str | Path, platform: str, **options: Any) -> Result:
-    """Rewrites the model for the platform and verifies it. `options` are the fields of Options."""
+    """Rewrites the model for the platform and verifies it. `options` are the fields of Options.
+
+    It writes nothing but the folder of `deploy` and the `script`, and those only if the model fits.
+    """
     chosen = Options.of(options)
     target = target_for(platform, chosen)
     with Runtime() as runtime:
-        return run.legalize(Job.load(model, chosen, runtime), target)
+        result = run.legalize(job := Job.load(model, chosen, runtime), target)
+    if result.report.fits:
+        with transaction() as files:
+            files.spare([*job.source.files, *job.data_files])
+            result.deliver(files)
+    return result
 
 
 def check(model: onnx.ModelProto | str | Path, platform: str, **options: Any) -> Report:

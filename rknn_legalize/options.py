@@ -1,15 +1,18 @@
 """Everything that a caller can choose, besides the model and the platform."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
+from operator import index
 from pathlib import Path
 from typing import Any
 
 from rknn_legalize.errors import UsageError, unknown
 
+DEFAULT_ACCURACY = 22.0  # dB; docs/accuracy.md says what it means for boxes and decisions
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
@@ -17,12 +20,39 @@ class LongStep(str):
     """A step of progress that takes long enough to deserve a line in a log."""
 
 
+def _are_shapes(given: Any) -> bool:
+    return any(isinstance(each, Iterable) for each in given)
+
+
+def _as_list(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError
+    return value.tolist()
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    first, second = (list(each) if isinstance(each, Iterable) else [each] for each in (one, other))
+    return first * len(second) == second * len(first)
+
+
+def _for_pixels(key: str, values: Any, neutral: int) -> Any:
+    """Of the toolkit's list for each input, the one that does something."""
+    if not isinstance(values, list) or not _are_shapes(values):
+        return values
+    used = [each for each in values if each and not _is_same(each, neutral)] or values[:1]
+    if any(each != used[0] for each in used):
+        raise UsageError(
+            f"{key} differs between inputs: give the others' data as the model takes it"
+        )
+    return used[0]
+
+
 @dataclass(frozen=True)
 class Options:
     """The keyword arguments of `legalize` and `check`. Each mirrors the flag of the same name."""
 
     precision: str | None = None
-    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    input_shapes: Mapping[str, Any] = field(default_factory=dict)  # a shape, or a list of them
     fixed_inputs: Mapping[str, Any] = field(default_factory=dict)
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
@@ -80,6 +110,56 @@ class Options:
             raise UsageError(f'the memory "{self.memory}" is not a size like 24M')
         return size
 
+    @property
+    def sizes(self) -> list[dict[str, list[int]]]:
+        """The shapes of the inputs at each size, the largest first."""
+        try:
+            listed = {
+                name: [
+                    list(map(index, each)) for each in (given if _are_shapes(given) else [given])
+                ]
+                for name, given in self.input_shapes.items()
+            }
+        except TypeError:
+            raise UsageError(
+                "an input's shape is a list of whole numbers, or a list of such"
+            ) from None
+        if len(counts := {len(shapes) for shapes in listed.values()} - {1}) > 1:
+            raise UsageError(
+                "--input-shape must give each input one shape, or as many as the others"
+            )
+        sizes: list[dict[str, list[int]]] = []
+        for number in range(max(counts, default=1)):
+            size = {name: shapes[number % len(shapes)] for name, shapes in listed.items()}
+            sizes += [] if size in sizes else [size]
+        return sorted(sizes, key=lambda size: -sum(map(math.prod, size.values())))
+
+    def with_config_read(self) -> "Options":
+        """The toolkit's settings for pixels become our options, since the data needs them too."""
+        try:
+            config, changes = (
+                json.loads(json.dumps(self.config, default=_as_list)),
+                dict[str, Any](),
+            )
+        except TypeError:
+            raise UsageError("the values of config must be numbers, text, lists or dicts") from None
+        config = {key: value for key, value in config.items() if value is not None}
+        if "dynamic_input" in config:
+            raise UsageError("in place of dynamic_input, give --input-shape once for each size")
+        for key, name, neutral in (("mean_values", "mean", 0), ("std_values", "std", 1)):
+            if key in config:
+                changes[name] = _for_pixels(key, config.pop(key), neutral)
+                if getattr(self, name) is not None and not _is_same(
+                    getattr(self, name), changes[name]
+                ):
+                    raise UsageError(f"--config has {key}, which contradicts --{name}")
+        if "quant_img_RGB2BGR" in config:
+            swapped = config.pop("quant_img_RGB2BGR")
+            changes["bgr"] = any(swapped) if isinstance(swapped, list) else bool(swapped)
+            if self.bgr and not changes["bgr"]:
+                raise UsageError("--config has quant_img_RGB2BGR=False, which contradicts --bgr")
+        return replace(self, config=config, **changes)
+
     def announce(self, step: str) -> None:
         self.progress(LongStep(step))
 
@@ -88,7 +168,7 @@ class Options:
         for name in keywords:
             if name not in cls.__annotations__:
                 raise unknown("option", name, cls.__annotations__)
-        return cls(**keywords)
+        return cls(**keywords).with_config_read()
 
     def validate(self) -> None:
         if not 0 <= self.tolerance < 1 or self.seed < 0 or self.confirm_timeout < 1:

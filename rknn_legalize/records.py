@@ -268,6 +268,7 @@ class Report:
     approximation_bound: float | None = None
     data: DataRead | None = None
     search: AccuracySearch | None = None
+    host_buffer_bytes: int = 0  # with --deploy: the tensors between the parts, and the state
 
     @property
     def errors(self) -> list[Finding]:

@@ -9,7 +9,7 @@ import onnx
 from rknn_legalize import Options
 from rknn_legalize.flow.job import Job, target_for
 from rknn_legalize.flow.run import check, legalize
-from rknn_legalize.flow.verifying import verified
+from rknn_legalize.flow.sizes import verified
 from rknn_legalize.formats.files import read
 from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.recipe import Recipe
@@ -28,18 +28,18 @@ def shared_runtime():
 
 
 def run(model, platform="rv1103b", **options):
-    chosen = Options(**options)
+    chosen = Options.of(options)
     return legalize(Job.load(model, chosen, shared_runtime()), target_for(platform, chosen))
 
 
 def attempt(model, platform, plan, **options):
     """Verified, by a plan of the caller's."""
-    chosen = Options(**options)
+    chosen = Options.of(options)
     return verified(Job.load(model, chosen, shared_runtime()), target_for(platform, chosen), plan)
 
 
 def diagnose(model, platform="rv1103b", **options):
-    chosen = Options(**options)
+    chosen = Options.of(options)
     return check(Job.load(model, chosen, shared_runtime()), target_for(platform, chosen))
 
 

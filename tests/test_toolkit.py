@@ -9,7 +9,7 @@ import pytest
 from rknn_legalize import ToolkitError, UsageError
 from rknn_legalize.errors import VerificationError
 from rknn_legalize.flow import confirming
-from rknn_legalize.flow.verifying import verified
+from rknn_legalize.flow.sizes import verified
 from rknn_legalize.passes import RULES
 from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.targets import TOOLKITS, Target

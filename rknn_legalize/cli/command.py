@@ -71,13 +71,14 @@ def _dispatch(args: argparse.Namespace) -> int:
     if args.list_limits or args.list_rules:
         return 0
     _validate(args, everywhere)
-    terminal = Terminal(
-        sys.stderr if STDOUT in args.report else sys.stdout, args.verbose - args.quiet
-    )
+    terminal = Terminal(sys.stderr if STDOUT in args.report else sys.stdout, _verbosity(args))
     precision = args.precision and precision_named(args.precision)
     chips = [c for c in PLATFORMS if not precision or precision in precisions_of(PLATFORMS[c])]
     result = None
-    with Runtime() as runtime, Terminal(sys.stderr, -args.quiet).progress() as progress:
+    with (
+        Runtime() as runtime,
+        Terminal(sys.stderr, min(_verbosity(args), 0)).progress() as progress,
+    ):
         from rknn_legalize.flow import run as steps
         from rknn_legalize.flow.job import Job, target_for
 
@@ -98,10 +99,14 @@ def _dispatch(args: argparse.Namespace) -> int:
     if everywhere:
         terminal.platforms(reports)
     else:
-        written = [args.output] if writes else []
-        written += [args.rknn] if result and result.rknn and writes else []
-        terminal.summary(reports[0], args.input, written)
+        built = [args.rknn, args.deploy, args.script] if result and result.rknn else []
+        written = [path for path in (args.output, *built) if path and writes]
+        terminal.summary(reports[0], args.input, written, bool(args.rknn and built))
     return 0 if all(report.fits for report in reports) else 1
+
+
+def _verbosity(args: argparse.Namespace) -> int:
+    return -1 if args.quiet else 1 if args.verbose else 0
 
 
 def _install(version: str) -> int:
@@ -119,14 +124,16 @@ def _validate(args: argparse.Namespace, everywhere: bool) -> None:
         raise UsageError(
             "give a model and a chip: rknn-legalize IN.onnx OUT.onnx --platform " + EXAMPLE
         )
-    if not args.check and (everywhere or not args.output):
+    if not args.check and (everywhere or not (args.output or args.deploy)):
         raise UsageError(
-            "--platform all needs --check" if everywhere else "give OUT.onnx, or --check"
+            "--platform all needs --check"
+            if everywhere
+            else "give OUT.onnx, --deploy DIR or --check"
         )
     for path in (path for path in args.report if path != STDOUT):
         if path.suffix.lower() not in ((".json",) if everywhere else (".json", ".html", ".htm")):
             raise UsageError(f"the report {path} must end in .json or, for one platform, .html")
-    if not args.check and args.output.suffix.lower() == ".rknn":
+    if not args.check and args.output and args.output.suffix.lower() == ".rknn":
         right = [
             args.input,
             args.output.with_suffix(".legal.onnx"),
@@ -140,14 +147,21 @@ def _validate(args: argparse.Namespace, everywhere: bool) -> None:
         raise UsageError(
             f"OUT is an ONNX file. For an .rknn file: rknn-legalize {shlex.join(map(str, right))}"
         )
-    if args.check and args.rknn:
-        raise UsageError("--check writes nothing: for --rknn, give OUT.onnx in its place")
-    if args.failing_region and not (args.confirm or args.rknn):
+    if args.check and (args.rknn or args.deploy or args.script):
+        raise UsageError("--check writes nothing: leave it out for --rknn, --deploy or --script")
+    if args.failing_region and not (args.confirm or args.rknn or args.deploy or args.script):
         raise UsageError("--failing-region needs --confirm")
     models = (
         []
         if args.check
-        else [args.output, args.host_head, args.host_tail, args.rknn, args.failing_region]
+        else [
+            args.output,
+            args.host_head,
+            args.host_tail,
+            args.rknn,
+            args.failing_region,
+            args.script,
+        ]
     )
     paths = [path for path in (*models, *args.report) if path and path != STDOUT]
     for path in paths:
@@ -161,11 +175,19 @@ def _validate(args: argparse.Namespace, everywhere: bool) -> None:
 
 
 def _options(args: argparse.Namespace, progress: Callable[[str], object]) -> Options:
+    shapes: dict[str, list[list[int]]] = {}
     for name, shape in args.input_shape:
-        if dict(args.input_shape)[name] != shape:
-            raise UsageError(f'--input-shape gives "{name}" two shapes')
+        shapes.setdefault(name, []).append(shape)
+    for flag, pairs in (
+        ("--config", args.config),
+        ("--state", args.state),
+        ("--fix-input", args.fix_input),
+    ):
+        if repeated := [key for key, value in pairs if dict(pairs)[key] != value]:
+            raise UsageError(f'{flag} gives "{repeated[0]}" two values')
     renamed: dict[str, Any] = {
-        "input_shapes": dict(args.input_shape),
+        "input_shapes": shapes,
+        "config": dict(args.config),
         "fixed_inputs": dict(args.fix_input),
         "states": dict(args.state),
         "host_head": bool(args.host_head),
@@ -173,7 +195,7 @@ def _options(args: argparse.Namespace, progress: Callable[[str], object]) -> Opt
         "progress": progress,
     }
     same = {key: value for key, value in vars(args).items() if key in Options.__annotations__}
-    return Options(**same | renamed)
+    return Options.of(same | renamed)
 
 
 def _write(

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 
 from rknn_legalize.csource import text
-from rknn_legalize.csource.generator import NoKernel, generate
+from rknn_legalize.csource.generator import Generated, NoKernel, generate
 from rknn_legalize.errors import UsageError
 from rknn_legalize.formats.export import export
 from rknn_legalize.formats.files import Source
@@ -21,15 +21,29 @@ from rknn_legalize.ir.folding import Evaluate
 from rknn_legalize.ir.graph import Tensor
 
 
-def as_c(part: Source, function: str, evaluate: Evaluate) -> str:
-    inner, graph = f"{function}_compute", import_graph(part, evaluate).graph
-    part = export(graph, part)  # at our opset, and with every shape that can be known
+def as_function(part: Source, name: str, evaluate: Evaluate) -> Generated:
+    """By our own kernels, or else by emx-onnx-cgen behind the same kind of function."""
+    part = export(import_graph(part, evaluate).graph, part)  # with every shape that can be known
     try:
-        code = generate(part, inner, evaluate).code
-        call = [f"static struct {inner}_work work;", f"return {inner}(&work, %s);"]
+        return generate(part, name, evaluate)
     except NoKernel as lacking:
-        code = _by_emx(part, inner, lacking)
-        call = [f"{inner}(%s);", "return 0;"]
+        code = _by_emx(part, f"{name}_rare", lacking)
+    graph = part.model.graph
+    types = ["const void"] * len(graph.input) + ["void"] * len(graph.output)
+    parameters = "".join(f", {kind} *array{number}" for number, kind in enumerate(types))
+    arguments = ", ".join(f"array{number}" for number in range(len(types)))
+    lines = [
+        code,
+        f"struct {name}_work {{ char unused; }};",
+        f"static int {name}(struct {name}_work *work{parameters}) {{",
+        f"  (void)work;\n  {name}_rare({arguments});\n  return 0;\n}}\n",
+    ]
+    return Generated("\n".join(lines), sum(array.nbytes for array in part.weights.values()))
+
+
+def as_c(part: Source, function: str, evaluate: Evaluate) -> str:
+    inner, part = f"{function}_compute", export(import_graph(part, evaluate).graph, part)
+    code = as_function(part, inner, evaluate).code
     notes, parameters, arguments = [], [], []
     ends = part.model.graph
     for stem, qualifier, values in (("in", "const ", ends.input), ("out", "", ends.output)):
@@ -49,7 +63,8 @@ def as_c(part: Source, function: str, evaluate: Evaluate) -> str:
         *notes,
         " */",
         f"int {function}({', '.join(parameters)}) {{",
-        *(f"  {line}".replace("%s", ", ".join(arguments)) for line in call),
+        f"  static struct {inner}_work work;",
+        f"  return {inner}(&work, {', '.join(arguments)});",
         "}\n",
     ]
     return "\n".join(lines)
@@ -83,7 +98,7 @@ def _without_text(model: onnx.ModelProto, prefix: str) -> onnx.ModelProto:
 def _by_emx(part: Source, function: str, lacking: NoKernel) -> str:
     """For rare operators. Its buffers are made static, since it would drop a failed malloc."""
     if not importlib.util.find_spec("emx_onnx_cgen"):
-        raise UsageError(
+        raise NoKernel(
             f'{lacking}; that needs emx-onnx-cgen: install this package with its extra "c"'
         )
     with tempfile.TemporaryDirectory() as folder:
@@ -94,6 +109,6 @@ def _by_emx(part: Source, function: str, lacking: NoKernel) -> str:
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         if done.returncode:
             reason = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
-            raise UsageError(f"{lacking}, and emx-onnx-cgen fails ({reason}): ask for .onnx")
+            raise NoKernel(f"{lacking}, and emx-onnx-cgen fails ({reason}): ask for .onnx")
         code = Path(folder, "part.c").read_text("utf-8")
     return re.sub(r"^    (\w+ tmp\d+_\w+(\[\d+\])+;)", r"    static \1", code, flags=re.MULTILINE)

@@ -14,7 +14,7 @@ from rknn_legalize.flow.mixing import Mixer, Precision
 from rknn_legalize.flow.recipes import program_for
 from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.flow.search import improved
-from rknn_legalize.flow.verifying import verified
+from rknn_legalize.flow.sizes import verified
 from rknn_legalize.flow.widths import Widths
 from rknn_legalize.precision.comparing import simulated_accuracy
 from rknn_legalize.precision.measure import NOISE
@@ -40,7 +40,11 @@ class Pursuit:
     @property
     def may_widen(self) -> bool:
         options = self.judge.job.options
-        return bool(self.judge.compiler.target.wide_type and not options.precision)
+        return bool(
+            self.judge.compiler.target.wide_type
+            and not options.precision
+            and "quantized_dtype" not in options.config
+        )
 
     def _of_plan(self, label: str, plan: Plan) -> Iterator[Judged]:
         compiler = self.judge.compiler
@@ -50,8 +54,7 @@ class Pursuit:
                 yield self.judge.of_attempt(label, attempt)
 
     def _guarded(self, plan: Plan) -> Plan:
-        has_narrow_ports = self.judge.compiler.target.has_int8_ports or bool(self.judge.job.pixels)
-        return plan.tuned(guards=self.may_widen and has_narrow_ports)
+        return plan.tuned(guards=self.may_widen and self.judge.compiler.target.has_int8_ports)
 
     def _tunings(self, best: Judged) -> Iterator[Judged]:
         judge = self.judge
@@ -69,7 +72,7 @@ class Pursuit:
     def _tuned(self, best: Judged) -> Judged:
         judge = self.judge
         if judge.job.options.tune_int8:  # which asks for the least error, whatever suffices
-            tuned = improved(best, [self._tunings], lambda one, other: one.worst > other.worst)
+            tuned = improved(best, [self._tunings], lambda one, other: one.steady > other.steady)
         else:
             tuned = improved(best, [self._tunings], judge.is_better, lambda each: each.suffices)
         return self._noting(best, tuned, ", ".join(tuned.attempt.plan.tuning.described()))
@@ -87,7 +90,20 @@ class Pursuit:
         assert self.mixer
         judge.compiler.spend()
         other = judge.of_precision(label, best, self.mixer, precision)
-        return self._noting(best, other if judge.is_better(other, best) else best, label)
+        # These help on most models, so a few samples have to speak clearly against them.
+        is_kept = other.runs and (other.suffices or other.steady > best.steady - HARMLESS)
+        return self._noting(best, other if is_kept else best, label)
+
+    def _in_float16(self, best: Judged) -> Judged:
+        """For a file of several sizes, whose layers cannot have a type each."""
+        recipe = best.program.recipe
+        if not self.may_widen or recipe.target.wide_type != "float16":
+            return best
+        program = replace(
+            best.program, recipe=replace(recipe, target=replace(recipe.target, precision="fp16"))
+        )
+        wide = self.judge.of_program("all in float16", best.attempt, program)
+        return self._noting(best, wide if self.judge.is_better(wide, best) else best, wide.label)
 
     def _steps(self, best: Judged) -> Iterator[Judged]:
         """The best so far, after each. The caller stops at the first that suffices."""
@@ -95,23 +111,28 @@ class Pursuit:
         yield (best := self._tuned(best))
         if (guarded := self._guarded(best.attempt.plan)) != best.attempt.plan:
             best = next((e for e in self._of_plan("with int8 ports", guarded) if e.runs), best)
+        if best.program.recipe.mix is None:
+            yield self._in_float16(best)
+            return
         if not (mixer := self._mixer_for(judge.job, best.attempt, best.program.recipe)):
             return
         self.mixer = mixer
-        if fitted := frozenset(node.name for node in mixer.fitted):
+        is_ours = {"quantized_algorithm", "quantized_method"}.isdisjoint(judge.job.options.config)
+        if is_ours and (fitted := frozenset(node.name for node in mixer.fitted)):
             yield (best := self._tried("weights fitted", best, Precision(fitted)))
         mixer.measure(judge.exams)
         if mixer.noises and "quantized_algorithm" not in judge.job.options.config:
-            narrowed = replace(best.precision, narrowed=mixer.narrowed(judge.exams))
-            yield (best := self._tried("ranges narrowed", best, narrowed))
+            ranges = replace(best.precision, ranges=mixer.chosen_ranges(judge.exams))
+            yield (best := self._tried("ranges fitted", best, ranges))
         if mixer.noises and self.may_widen:
             widened = Widths(judge, mixer, best).best()
             yield self._noting(best, widened, widened.label)
 
     def best_from(self, first: Judged) -> Judged:
-        best = first
+        best, recipe = first, first.program.recipe
+        is_int8 = recipe.calibrates and not recipe.target.quantization
         try:
-            for best in self._steps(first) if first.program.recipe.mix is not None else ():
+            for best in self._steps(first) if is_int8 else ():
                 if best.suffices:
                     break
         except BudgetSpent as spent:
@@ -125,7 +146,7 @@ class Pursuit:
         job, attempt, precision = judge.job.on_all_samples(), best.attempt, best.precision
         if plan.tuning.strength:
             attempt = verified(job, target, plan)
-        program = program_for(job, target, attempt.result, job.bench.samples)
+        program = program_for(job, target, attempt, job.bench.samples)
         if precision != INT8:
             if not (mixer := self._mixer_for(job, attempt, program.recipe)):
                 return None
@@ -144,7 +165,7 @@ class Pursuit:
         except (VerificationError, RuntimeFailure):
             return best
         if whole and (
-            whole.suffices or (not best.suffices and whole.worst > best.worst - HARMLESS)
+            whole.suffices or (not best.suffices and whole.steady > best.steady - HARMLESS)
         ):
             return whole
         return best
@@ -152,14 +173,18 @@ class Pursuit:
     def _limit(self, best: Judged) -> str:
         target, options = self.judge.compiler.target, self.judge.job.options
         reasons = [self.stopped] if self.stopped else []
-        if not best.program.recipe.calibrates:
-            own = "the file's own quantization" if target.precision == "int8" else "float16"
+        if target.quantization:
+            reasons.append(f"it is built in {target.quantization}")
+        elif not best.program.recipe.calibrates:
+            own = (
+                "the file's own quantization"
+                if best.program.recipe.target.precision == "int8"
+                else "float16"
+            )
             reasons.append(f"it is built in {own}")
         elif not self.may_widen:
             reasons.append(
-                "--precision forces int8"
-                if target.wide_type
-                else f"{target.platform} has only int8"
+                "an option forces int8" if target.wide_type else f"{target.platform} has only int8"
             )
         part = int(np.argmin([*best.scores.values(), np.inf]))
         if self.mixer and (causes := self.mixer.noisiest_left(best.precision, part, NAMED_CAUSES)):
@@ -193,9 +218,7 @@ def kept(judge: Judge, attempt: Attempt) -> tuple[Attempt, Build]:
     """The build to keep, from an attempt that builds. Without data there is nothing to judge."""
     job = judge.job
     if job.options.data is None:
-        attempt.result.program = program_for(
-            job, judge.compiler.target, attempt.result, job.samples
-        )
+        attempt.result.program = program_for(job, judge.compiler.target, attempt, job.samples)
         return attempt, judge.compiler.build(attempt.result.program.recipe, "the result", keep=True)
     pursuit, known = Pursuit(judge), [each for each in judge.tried if each.attempt is attempt]
     first = known[0] if known else judge.of_attempt(attempt.report.precision, attempt)
@@ -207,6 +230,8 @@ def kept(judge: Judge, attempt: Attempt) -> tuple[Attempt, Build]:
     best = pursuit.best_from(first)
     final = pursuit.on_all_samples(best)
     report, exam = final.attempt.report, judge.exams.final
+    if final.program.recipe.target.precision == "fp16" and not final.program.recipe.calibrates:
+        report.precision = "fp16"
     report.search, parts = pursuit.record(best), list(best.scores)
     report.accuracy += simulated_accuracy("legalized", exam.exact, best.answers, parts, best.scores)
     report.findings += _noise_findings(best)

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from rknn_legalize.errors import VerificationError
+from rknn_legalize.flow.deploying import why_no_c
 from rknn_legalize.flow.judging import Judge, Judged
 from rknn_legalize.flow.rewriting import Attempt, rewrite
 from rknn_legalize.flow.search import Move, improved
-from rknn_legalize.flow.verifying import verified
+from rknn_legalize.flow.sizes import verified
 from rknn_legalize.rewrite.decisions import Share
 from rknn_legalize.toolkit.compiler import BudgetSpent
 
@@ -19,9 +20,8 @@ def _outline(attempt: Attempt) -> tuple[object, ...]:
 
 
 def _label(attempt: Attempt) -> str:
-    counts = {part.role: part.operators for part in attempt.report.host_parts}
-    listed = " and ".join(f"a {role} of {count}" for role, count in counts.items())
-    label = f"{listed} operators on the host" if counts else "all on the chip"
+    counts = [f"{part.role} ({part.operators} operators)" for part in attempt.report.host_parts]
+    label = f"{' and '.join(counts)} on the host" if counts else "all on the chip"
     return f"{label}, approximated" if attempt.report.approximations else label
 
 
@@ -41,7 +41,8 @@ class Arranger:
                 if draft.report.fits and (outline := _outline(draft)) not in self.seen:
                     self.seen.add(outline)
                     attempt = verified(job, compiler.target, plan)
-                    yield self.judge.of_attempt(_label(attempt), attempt)
+                    if attempt.report.fits and not why_no_c(job, attempt):
+                        yield self.judge.of_attempt(_label(attempt), attempt)
 
         return move
 

@@ -9,14 +9,22 @@ from rknn_legalize.errors import VerificationError
 from rknn_legalize.flow import memory
 from rknn_legalize.flow.accuracy import kept
 from rknn_legalize.flow.arranging import Arranger
+from rknn_legalize.flow.deploying import board_folder
 from rknn_legalize.flow.divisions import output_parts
 from rknn_legalize.flow.exams import Exams
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.judging import Judge
-from rknn_legalize.flow.recipes import behind_head, outputs_of, program_for, recipe_for
+from rknn_legalize.flow.recipes import (
+    behind_head,
+    outputs_of,
+    program_for,
+    recipe_for,
+    recipe_of,
+    toolkit_config,
+)
 from rknn_legalize.flow.repairing import Search
 from rknn_legalize.flow.rewriting import Attempt
-from rknn_legalize.flow.verifying import verified
+from rknn_legalize.flow.sizes import verified
 from rknn_legalize.formats.export import export
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.samples import Sample, spread
@@ -38,6 +46,7 @@ _BEYOND_REPAIR = (
     "model.quantized",
     "model.control_flow",
     "model.static",
+    "model.sizes",
     "model.unused_input",
     "model.input_type",
     "model.scalar_input",
@@ -55,7 +64,7 @@ def _compiler(job: Job, target: Target) -> Iterator[Compiler]:
             options.announce,
             options.confirm_builds,
             options.confirm_budget,
-            options.config,
+            toolkit_config(job),
         )
 
 
@@ -65,15 +74,22 @@ class _Subject:
 
     job: Job
     source: Source
-    head: Source | None = None
+    attempt: Attempt | None = None  # none for the original
 
     @cached_property
     def tests(self) -> Sequence[Sample]:
-        return behind_head(self.job, self.head, spread(self.job.samples, SIMULATED))
+        return behind_head(
+            self.job,
+            self.attempt.result.before if self.attempt else None,
+            spread(self.job.samples, SIMULATED),
+        )
 
     def build(self, compiler: Compiler, what: str, timeout: float | None = None) -> Build:
         job, target = self.job, compiler.target
-        tests = recipe_for(job, target, self.source, self.tests)
+        if self.attempt:
+            tests = recipe_of(job, target, self.attempt, self.tests)
+        else:
+            tests = recipe_for(job, target, self.source, self.tests)
         simulated = tests.samples if job.options.data is not None else ()
         return compiler.build(replace(tests, mix=None), what, simulated, timeout=timeout)
 
@@ -85,14 +101,14 @@ class _Subject:
 
 
 def _subject(job: Job, attempt: Attempt) -> _Subject:
-    return _Subject(job, attempt.result.main, attempt.result.before)
+    return _Subject(job, attempt.result.main, attempt)
 
 
 def _built(job: Job, compiler: Compiler, attempt: Attempt, what: str) -> Build:
     """One that is kept is built as the search for accuracy will first build it."""
     if not job.options.keeps_build:
         return _subject(job, attempt).build(compiler, what)
-    program = program_for(job, compiler.target, attempt.result, job.bench.samples)
+    program = program_for(job, compiler.target, attempt, job.bench.samples)
     return compiler.build(program.recipe, what, keep=True)
 
 
@@ -134,6 +150,12 @@ def confirmed(job: Job, target: Target, exams: Exams, attempt: Attempt) -> Attem
             attempt, build = _within_memory(search, attempt, build)
         if options.keeps_build and build.runs_on(target):
             attempt, build = kept(judge, attempt)
+            if (
+                options.deploy
+                and build.runs_on(target)
+                and (attempt.result.flexible or not job.others)
+            ):
+                attempt.result.board = board_folder(job, compiler, attempt, build)
         else:
             attempt.report.accuracy += _subject(job, attempt).accuracy("legalized", build)
         report, result = attempt.report, attempt.result

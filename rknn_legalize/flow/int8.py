@@ -36,7 +36,7 @@ def _emulation(job: Job, attempt: Attempt) -> Emulation:
 @dataclass
 class Estimate:
     attempt: Attempt
-    worst: float  # dB, of any part of an output against its variation
+    score: float  # dB, to compare by
     outputs: list[Noise]
 
     @classmethod
@@ -47,7 +47,7 @@ class Estimate:
             for name, like in exam.exact[0].items()
             if getattr(like, "dtype", "") in ("f", "d", "e") and like.size
         ]
-        return cls(attempt, min(exam.scores(answers).values(), default=0), outputs)
+        return cls(attempt, exam.steady_score(answers), outputs)
 
     @property
     def cycles(self) -> int:
@@ -79,7 +79,7 @@ class Tuner:
     def is_better(self, estimate: Estimate, best: Estimate) -> bool:
         bolder = best.attempt.plan.tuning.margins and not estimate.attempt.plan.tuning.margins
         needed = CLEAR_GAIN if best is self.tried[0] or bolder else 0
-        is_clear = estimate.worst > best.worst + needed
+        is_clear = estimate.score > best.score + needed
         return is_clear and self.is_affordable(estimate)
 
     def change(self, **changes: object) -> Move[Estimate]:
@@ -95,12 +95,12 @@ class Tuner:
         self.tried[0].attempt.driver.recognize(graph)
         kinds = {node.kind for node in (*graph.nodes(), *self.tried[0].attempt.graph.nodes())}
         gates = tuple(gate for gate in GATES if gate in kinds)
-        ports = min(plan.head, plan.tail) >= Share.CHEAP
+        ports = min(plan.head, plan.tail) >= Share.CHEAP and not self.job.others
         stream = {"stream": "turned"} if has_streams(graph) else {}
         yield self.change(strength=0.85, gates=gates, ports=ports, **stream)
         if gates:
             yield self.change(strength=0.85, gates=(), ports=ports, **stream)
-        if stream:
+        if stream and not self.job.others:
             yield self.change(strength=0.85, split=True, ports=ports, **stream)
         for strength in (0.75, 0.95):
             yield self.change(strength=strength, margins=False, gates=gates, ports=ports)
@@ -112,7 +112,7 @@ class Tuner:
 
 
 def tuned(job: Job, target: Target, exams: Exams, plan: Plan) -> Tuner | None:
-    if not job.calibrates_for(target):
+    if not job.calibrates_for(target) or target.quantization:
         job.notes.append("Nothing was tuned, since this build does not quantize the model to int8.")
         return None
     tuner = Tuner(job, target, exams)

@@ -12,9 +12,10 @@ import onnx
 from rknn_legalize.errors import LegalizeError, ModelError, UsageError, VerificationError, unknown
 from rknn_legalize.flow import states
 from rknn_legalize.formats import interface
-from rknn_legalize.formats.data import Data, MissingInput, read_data
+from rknn_legalize.formats.data import Data, MissingInput, at_size, read_data
 from rknn_legalize.formats.files import Source, read
 from rknn_legalize.formats.importer import Imported, import_graph
+from rknn_legalize.formats.nearest_sizes import Shapes, as_flags, nearest_sizes
 from rknn_legalize.formats.pixels import Pixels, pixel_inputs
 from rknn_legalize.formats.samples import Sample, spread
 from rknn_legalize.formats.save import write_scratch
@@ -26,9 +27,11 @@ from rknn_legalize.options import Options
 from rknn_legalize.passes import RULES
 from rknn_legalize.precision.bench import Bench
 from rknn_legalize.precision.exam import Division, Run
-from rknn_legalize.targets import LIMITS, Target
+from rknn_legalize.targets import LIMITS, Target, boards
 from rknn_legalize.targets.profile import nearest_toolkit, toolkit_named
 from rknn_legalize.targets.quantized import suited_to
+from rknn_legalize.targets.settings import configured
+from rknn_legalize.targets.traps.register import TRAP_NAMES
 from rknn_legalize.toolkit.runner import find_python, installed_version, version_in
 from rknn_legalize.verify.inputs import ORDINARY, Input, drawn
 from rknn_legalize.verify.reference import reference_of
@@ -52,11 +55,20 @@ def _release(options: Options) -> str | None:
 
 
 def target_for(platform: str, options: Options) -> Target:
-    target, known = Target.of(platform, options.precision, _release(options)), {*LIMITS, *RULES}
+    target = Target.of(platform, options.precision, _release(options))
+    target, known = (
+        configured(target, options.config, options.precision),
+        {*LIMITS, *RULES, *TRAP_NAMES},
+    )
+    if options.sizes[1:] and not boards.switches_sizes(target.family):
+        raise UsageError(
+            f"the runtime of {target.platform} cannot switch between sizes, although the toolkit "
+            "would build such a file: make a file for each size"
+        )
     ignore = {id_.strip().lower() for id_ in options.ignore}
     enforce = {id_.strip().lower() for id_ in options.enforce}
     for id_ in sorted((ignore | enforce) - known):
-        raise unknown("limit or rule", id_, known)
+        raise unknown("limit, rule or trap", id_, known)
     if both := sorted(ignore & enforce):
         raise UsageError(f'"{both[0]}" is both ignored and enforced')
     return replace(target, off=target.off - enforce | ignore)
@@ -74,25 +86,69 @@ class Job:
     reference: Source = field(init=False)
     whole: Source = field(init=False)  # before any option cut it or fixed its inputs
     quantized: Source | None = None  # the file as given, if `source` is its float twin
+    others: list["Job"] = field(default_factory=list)  # the same at each smaller size
+    largest: "Job | None" = None  # whose data is cut to this size
+    name: str = "model"  # of its file
     _unused: Imported | None = None
 
     @classmethod
     def load(cls, model: onnx.ModelProto | str | Path, options: Options, runtime: Runtime) -> "Job":
         options.validate()
         options.progress("Reading the model")
-        job = cls(read(model), options, runtime)
-        with job.guarded():
-            tidy(job.source, job.notes)
-            spill(job.source)
-            job.whole = job.source.copy()
-            job.symbolic = interface.apply_options(job.source, options, runtime.evaluate, job.notes)
-            if (opset := opset_of(job.source.model)) != OPSET:
-                job.notes.append(f"Opset {opset} was converted to {OPSET}.")
-            job.take(job.source)
-            states.require_pairs(options.states, job.input_types, job.output_types)
-            if not options.states and (pairs := job.likely_states):
-                job.notes.append(f"If the model carries a state from step to step, give {pairs}.")
+        source, notes = read(model), list[str]()
+        with cls(source, options, runtime).guarded():
+            tidy(source, notes)
+            spill(source)
+        job, *others = (cls._sized(source, options, size, runtime, notes) for size in options.sizes)
+        job.others, job.name = (
+            others,
+            "model" if isinstance(model, onnx.ModelProto) else Path(model).stem,
+        )
+        for other in others:
+            other.largest = job
+            if any(other.types[name].shape != job.types[name].shape for name in options.states):
+                raise UsageError("a state must have one shape at every size")
+        if others and (options.host_head or options.host_tail) and not options.deploy:
+            raise UsageError("with several sizes, only --deploy cuts off parts for the host")
+        states.require_pairs(options.states, job.input_types, job.output_types)
+        if not options.states and (pairs := job.likely_states):
+            job.notes.append(f"If the model carries a state from step to step, give {pairs}.")
         return job
+
+    @classmethod
+    def _sized(
+        cls, whole: Source, options: Options, shapes: Shapes, runtime: Runtime, notes: list[str]
+    ) -> "Job":
+        def at(size: Shapes) -> Job:
+            job = cls(whole.copy(), replace(options, input_shapes=size), runtime, list(notes))
+            with job.guarded():
+                job.whole = whole
+                job.symbolic = interface.apply_options(
+                    job.source, job.options, runtime.evaluate, job.notes
+                )
+                if (opset := opset_of(job.source.model)) != OPSET:
+                    job.notes.append(f"Opset {opset} was converted to {OPSET}.")
+                job.take(job.source)
+            return job
+
+        def works(size: Shapes) -> bool:
+            with contextlib.suppress(LegalizeError):
+                return bool(at(size))
+            return False
+
+        try:
+            return at(shapes)
+        except ModelError as error:
+            if not (nearest := nearest_sizes(whole, shapes, works)):
+                raise
+            raise UsageError(
+                f"the model cannot take {as_flags(shapes)}, since {error}. "
+                f"The nearest sizes that work: {', or '.join(map(as_flags, nearest))}"
+            ) from None
+
+    @property
+    def size_label(self) -> str:
+        return as_flags(self.options.input_shapes)
 
     def take(self, source: Source) -> None:
         """Makes this the model that is rewritten, and that results are compared with."""
@@ -135,8 +191,11 @@ class Job:
         if options.data is None:
             pixels = pixel_inputs(inputs, options, {}, []) if options.keeps_build else {}
             return Data([drawn(self.inputs, kind, options.seed) for kind in ORDINARY], pixels)
+        if self.largest:
+            return at_size(self.largest.data, inputs)
         try:
-            data = read_data(options, {n: t for n, t in inputs.items() if n not in options.states})
+            given = {name: tensor for name, tensor in inputs.items() if name not in options.states}
+            data = read_data(options, given, [other.input_types for other in self.others])
         except MissingInput as error:
             if options.states or not self.likely_states:
                 raise

@@ -3,22 +3,22 @@
 import math
 from dataclasses import dataclass, field, replace
 
+from rknn_legalize.deploy.program import Program
 from rknn_legalize.flow.exams import Exams
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.mixing import Mixer, Precision
-from rknn_legalize.flow.program import Program
 from rknn_legalize.flow.recipes import program_for
 from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.formats.samples import Sample
+from rknn_legalize.options import DEFAULT_ACCURACY
 from rknn_legalize.partition.sharing import host_cycles
 from rknn_legalize.precision.measure import OutputPart
 from rknn_legalize.toolkit.compiler import Compiler
 from rknn_legalize.toolkit.log import Log
 from rknn_legalize.toolkit.runner import Build, SimulatorFailure
 
-DEFAULT_ACCURACY = 22.0  # dB; docs/accuracy.md gives the tasks that it was set by
 DECIBELS_PER_DOUBLING = 10.0  # of the cost, at which a more accurate form is still preferred
-RUN_CYCLES = 200_000  # a guess for the driver's work on any run, so that tiny costs do not decide
+SMALL_COST = 5_000_000  # cycles, some milliseconds: below this, little accuracy is traded for time
 CYCLES_PER_COMMAND_BYTE = 0.25  # a guess: the NPU reads its register commands on every run
 INT8 = Precision()  # as the toolkit quantizes by itself
 
@@ -33,6 +33,7 @@ class Judged:
     host_cycles: int
     answers: list[Sample] = field(default_factory=list)  # none, if it does not run
     scores: dict[OutputPart, float] = field(default_factory=dict)
+    steady: float = -math.inf  # dB, to compare by; see Yardstick.steady_score
     suffices: bool = False
     precision: Precision = INT8
 
@@ -60,9 +61,7 @@ class Judge:
         )
 
     def of_attempt(self, label: str, attempt: Attempt) -> Judged:
-        program = program_for(
-            self.job, self.compiler.target, attempt.result, self.job.bench.samples
-        )
+        program = program_for(self.job, self.compiler.target, attempt, self.job.bench.samples)
         return self.of_program(label, attempt, program)
 
     def of_precision(self, label: str, base: Judged, mixer: Mixer, precision: Precision) -> Judged:
@@ -75,7 +74,7 @@ class Judge:
         job, compiler = self.job, self.compiler
         build = compiler.build(program.recipe, f"the result ({label})", keep=True)
         on_host = host_cycles(attempt.parts, job.pixels)
-        cost = RUN_CYCLES + on_host + compiler.cost(build)
+        cost = on_host + compiler.cost(build)
         cost += CYCLES_PER_COMMAND_BYTE * build.command_bytes
         judged = Judged(label, attempt, program, build, cost, on_host, precision=precision)
         if build.runs_on(compiler.target):
@@ -91,7 +90,12 @@ class Judge:
         exam, metric = self.exams.final, self.job.options.metric
         with judged.program.simulated(self.compiler.toolkit, self.job.runtime) as run:
             answers = exam.answers(run)
-            judged = replace(judged, answers=answers, scores=exam.scores(answers))
+            judged = replace(
+                judged,
+                answers=answers,
+                scores=exam.scores(answers),
+                steady=exam.steady_score(answers),
+            )
             return replace(
                 judged, suffices=bool(metric(run)) if metric else judged.worst >= self.goal
             )
@@ -104,8 +108,8 @@ class Judge:
         """Of two that suffice, the cheaper. Otherwise accuracy is traded against cost."""
 
         def rank(judged: Judged) -> tuple[object, ...]:
-            accuracy = 0 if judged.suffices else judged.worst
-            merit = accuracy - DECIBELS_PER_DOUBLING * math.log2(judged.cost)
+            accuracy = 0 if judged.suffices else judged.steady
+            merit = accuracy - DECIBELS_PER_DOUBLING * math.log2(SMALL_COST + judged.cost)
             return judged.runs, self.fits_memory(judged), judged.suffices, merit
 
         return one.runs and rank(one) > rank(other)

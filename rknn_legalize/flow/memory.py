@@ -103,6 +103,7 @@ def judge(job: Job, target: Target, attempt: Attempt, build: Build | None) -> No
 
 def report_on(report: Report, graph: Graph, target: Target, limit: int, cost: Cost) -> None:
     pool, on_host = target.memory_pool, sum(part.memory_bytes for part in report.host_parts)
+    on_host += report.host_buffer_bytes
     total = cost.weight_bytes + cost.command_bytes + cost.memory_bytes + (on_host if limit else 0)
     if total <= (limit or (pool.size if pool else total)):
         return

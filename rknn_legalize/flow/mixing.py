@@ -13,12 +13,12 @@ from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.ir.graph import Graph, Node, Tensor
 from rknn_legalize.partition.sharing import multiplications
-from rknn_legalize.precision import ranges
 from rknn_legalize.precision.bench import Bench
 from rknn_legalize.precision.blaming import noise_by_cause
 from rknn_legalize.precision.emulation import Cause, Emulation
 from rknn_legalize.precision.fitting import fitted_weights, with_weights
 from rknn_legalize.precision.layers import Layers
+from rknn_legalize.precision.ranges import least_error, refined
 from rknn_legalize.precision.widening import mix_for
 from rknn_legalize.toolkit.calibration import Calibration
 from rknn_legalize.toolkit.recipe import Range, Recipe
@@ -36,7 +36,7 @@ class Precision:
     """By our own names, so that it holds for the same plan on other samples."""
 
     fitted: frozenset[str] = frozenset()  # the nodes whose weights are fitted to the data
-    narrowed: Mapping[str, Range] | None = None  # by tensor, the share of each end that is kept
+    ranges: Mapping[str, Range] | None = None  # by tensor, the share of each end that is kept
     wide: frozenset[str] = frozenset()  # the nodes that have 16 bits
 
 
@@ -81,23 +81,25 @@ class Mixer:
             trials = max(int(self._runs / steps), 1)
             self.noises = noise_by_cause(emulation, exams.rehearsal(steps), trials)
 
-    def narrowed(self, exams: Exams) -> dict[str, Range]:
+    def chosen_ranges(self, exams: Exams) -> dict[str, Range]:
+        """The noises are then those that are expected in the new ranges."""
         self.job.options.announce("Choosing ranges")
-        spans, total = self.layers.ranges, sum(self.noises.values())
-        found = ranges.least_error(self.attempt.graph, self.bench, spans)
-        weighed = {cause: float(noise @ total) for cause, noise in self.noises.items()}
+        spans = self.layers.ranges
+        found = least_error(self.attempt.graph, self.bench, spans)
         steps = int(np.clip(self._runs / RANGE_TRIALS, FEWEST_RANGE_STEPS, MOST_STEPS))
         with self._emulation() as emulation:
             exam, trials = exams.rehearsal(steps), int(self._runs / steps)
-            found = ranges.refined(emulation, exam, found, weighed, np.asarray(total), trials)
-        return {
-            tensor.name: (found[low, high][0] / (low or 1), found[low, high][1] / (high or 1))
-            for tensor, (low, high) in spans.items()
-            if (low, high) in found
-        }
+            found = refined(emulation, exam, found, self.noises, trials)
+        shares = {}
+        for tensor, span in spans.items():
+            if span in found and tensor in self.noises:
+                (low, high), error = found[span]
+                shares[tensor.name] = low / (span[0] or 1), high / (span[1] or 1)
+                self.noises[tensor] = self.noises[tensor] * error
+        return shares
 
     def recipe(self, precision: Precision) -> Recipe:
-        layers, shares, recipe = self.layers, precision.narrowed or {}, self.plain
+        layers, shares, recipe = self.layers, precision.ranges or {}, self.plain
         if precision.fitted:
             weights = {n: array for n, array in self.fitted.items() if n.name in precision.fitted}
             recipe = replace(recipe, source=with_weights(recipe.source, weights))

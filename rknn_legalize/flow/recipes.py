@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from rknn_legalize.deploy.program import Program, Size, inputs_of
 from rknn_legalize.errors import ToolkitError
 from rknn_legalize.flow.job import Job
-from rknn_legalize.flow.program import Program
 from rknn_legalize.flow.result import Result
+from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.pixels import Pixels, as_pixels, toolkit_scaling, with_channels_first
 from rknn_legalize.formats.samples import Sample, Samples
@@ -40,22 +42,44 @@ def pixels_of(job: Job, source: Source) -> dict[str, Pixels]:
     return {name: each for name, each in job.pixels.items() if name in own}
 
 
-def program_for(job: Job, target: Target, result: Result, samples: Sequence[Sample]) -> Program:
-    """Calibrated on these samples of the original's inputs."""
-    recipe = recipe_for(job, target, result.main, behind_head(job, result.before, samples))
+def _size_of(job: Job, result: Result) -> Size:
     chain = result.chain()
     tails = chain[next(i for i, part in enumerate(chain) if part is result.main) + 1 :]
-    ends = job.input_types, job.output_types
-    return Program(recipe, result.before, tails, *ends, job.pixels, job.options.states)
+    return Size(job.input_types, job.output_types, result.before, result.main, tails)
+
+
+def program_for(job: Job, target: Target, attempt: Attempt, samples: Sequence[Sample]) -> Program:
+    """Calibrated on these samples of the original's inputs."""
+    pairs = zip((job, *job.others), (attempt, *attempt.others), strict=False)
+    sizes = [_size_of(own_job, own.result) for own_job, own in pairs]
+    recipe = recipe_of(job, target, attempt, behind_head(job, attempt.result.before, samples))
+    return Program(recipe, sizes, job.pixels, job.options.states)
+
+
+def recipe_of(job: Job, target: Target, attempt: Attempt, samples: Sequence[Sample]) -> Recipe:
+    """At every size, if the result has a form for them all."""
+    result = attempt.result
+    recipe = recipe_for(job, target, result.main, samples)
+    if not result.flexible:
+        return recipe
+    pixels = pixels_of(job, result.main)
+    mains = (with_channels_first(each.result.main, pixels) for each in (attempt, *attempt.others))
+    shapes = [[list(tensor.shape) for tensor in inputs_of(main).values()] for main in mains]
+    source, config = with_channels_first(result.flexible, pixels), {"dynamic_input": shapes}
+    # The toolkit's hybrid steps keep only the first size.
+    return replace(recipe, source=source, config={**recipe.config, **config}, mix=None)
 
 
 def recipe_for(job: Job, target: Target, source: Source, samples: Sequence[Sample]) -> Recipe:
-    """A file that is kept takes pixels, and is built in the two steps that show its scales."""
-    config = dict(job.options.config)
-    if not job.options.keeps_build:
-        return Recipe(source, target, samples, config)
+    """A file that is kept is built in the two steps that show its scales."""
     pixels = pixels_of(job, source)
     source = with_channels_first(source, pixels)
     unscaled = Samples.mapped(samples, partial(as_pixels, pixels=pixels))
-    recipe = Recipe(source, target, unscaled, toolkit_scaling(source, pixels) | config)
-    return replace(recipe, mix=Mix()) if recipe.calibrates else recipe
+    recipe = Recipe(source, target, unscaled, toolkit_scaling(source, pixels) | toolkit_config(job))
+    by_itself = target.quantization or job.options.config.get("quantized_hybrid_level")
+    in_steps = job.options.keeps_build and recipe.calibrates and not by_itself
+    return replace(recipe, mix=Mix()) if in_steps else recipe
+
+
+def toolkit_config(job: Job) -> dict[str, Any]:
+    return {key: value for key, value in job.options.config.items() if key != "target_platform"}

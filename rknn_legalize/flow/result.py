@@ -14,14 +14,18 @@ from onnx import helper
 from rknn_legalize.csource.checking import compare_c, with_shapes_of
 from rknn_legalize.csource.parts import as_c
 from rknn_legalize.csource.text import identifier
+from rknn_legalize.deploy.folder import REPORTS
+from rknn_legalize.deploy.program import Program
+from rknn_legalize.deploy.script import folder_of, script_files, script_text
 from rknn_legalize.errors import UsageError
-from rknn_legalize.flow.program import Program
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.formats.save import Transaction, assemble, transaction
 from rknn_legalize.ir.graph import OPSET
+from rknn_legalize.options import Options
 from rknn_legalize.precision.exam import Run
 from rknn_legalize.records import Report, SplitOutput
+from rknn_legalize.reports.page import page
 from rknn_legalize.toolkit.runner import Toolkit
 from rknn_legalize.verify.runtime import Runtime
 
@@ -43,10 +47,13 @@ class Result:
     after: Source | None = None
     rknn: bytes = b""  # the file that the toolkit built, if it was asked for and the model fits
     region: Source | None = None
-    rknn_path: str | Path | None = None  # where `save` writes it
+    flexible: Source | None = None  # `main` with symbolic sizes, if there are several
+    options: Options = Options()
+    name: str = "model"
+    board: dict[str, bytes] = field(default_factory=dict)  # the files of --deploy, but the reports
+    is_delivered: bool = False
     host_samples: dict[str, list[Sample]] = field(default_factory=dict)  # by role, to check C on
     program: Program | None = None  # if the build was kept
-    toolkit_python: str | Path | None = None
 
     @contextlib.contextmanager
     def simulator(self) -> Iterator[Run]:
@@ -54,7 +61,7 @@ class Result:
         if not self.program:
             raise UsageError("the simulator needs a build that was kept: give rknn or deploy")
         with (
-            Toolkit(self.toolkit_python, REBUILD_SECONDS) as toolkit,
+            Toolkit(self.options.toolkit_python, REBUILD_SECONDS) as toolkit,
             Runtime() as runtime,
             self.program.simulated(toolkit, runtime) as run,
         ):
@@ -65,7 +72,7 @@ class Result:
 
     @functools.cached_property
     def model(self) -> onnx.ModelProto:
-        return assemble(self.main)
+        return assemble(self.flexible or self.main)
 
     @functools.cached_property
     def head(self) -> onnx.ModelProto | None:
@@ -92,16 +99,32 @@ class Result:
         read = [file.resolve() for file in self.main.files]
         in_place = paths[0] and Path(paths[0]).resolve() in read[:1]
         files.spare([] if in_place else read)
-        parts = {"main": self.main, "head": self.before, "tail": self.after}
+        parts = {"main": self.flexible or self.main, "head": self.before, "tail": self.after}
         for (role, source), path in zip(parts.items(), paths, strict=True):
-            if source and not path:
+            if source and not path and not self.options.deploy and role != "main":
                 raise UsageError("the model has a part for the host, which needs a path too")
             if source and path and role != "main" and Path(path).suffix.lower() == ".c":
                 files.open(Path(path)).write(self._in_c(role, source, Path(path).stem).encode())
             elif source and path:
                 files.model(source, Path(path))
-        if self.rknn and self.rknn_path:
-            files.open(Path(self.rknn_path)).write(self.rknn)
+        if self.rknn and isinstance(self.options.rknn, str | Path):
+            files.open(Path(self.options.rknn)).write(self.rknn)
+        self.deliver(files)
+
+    def deliver(self, files: Transaction) -> None:
+        """The folder and the script that were asked for, once."""
+        if self.is_delivered or not self.rknn or not self.program:
+            return
+        if folder := self.options.deploy:
+            texts = f"{self.report.to_json()}\n", page(self.report, self.name)
+            reports = {name: text.encode() for name, text in zip(REPORTS, texts, strict=True)}
+            files.folder(Path(folder), self.board | reports)
+        if self.options.script:
+            recipe, script = self.program.recipe, Path(self.options.script)
+            files.folder(folder_of(script), script_files(recipe))
+            text = script_text(recipe, self.report.toolkit, script, f"{script.stem}.rknn")
+            files.open(script).write(text)
+        self.is_delivered = True
 
     def _in_c(self, role: str, part: Source, wanted: str) -> str:
         """Notes the function's name in the report, and how near it is to the ONNX."""

@@ -1,6 +1,6 @@
 """One pass from the original to a candidate result, by one plan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rknn_legalize.flow import stages
 from rknn_legalize.flow.divisions import divisions_of
@@ -36,6 +36,7 @@ class Attempt:
     driver: Driver
     converted: list[str]  # the tensors that loading restated
     build: Build | None = None  # once confirmed
+    others: list["Attempt"] = field(default_factory=list)  # at the other sizes
 
     @property
     def graph(self) -> Graph:
@@ -55,7 +56,10 @@ def start(job: Job, graph: Graph, driver: Driver) -> Report:
     driver.recognize(graph)
     target = driver.target
     report = Report(
-        target.platform, target.precision, notes=list(job.notes), toolkit=target.toolkit
+        target.platform,
+        target.quantization or target.precision,
+        notes=list(job.notes),
+        toolkit=target.toolkit,
     )
     report.cost_before = estimate(graph, target)
     return report
@@ -117,7 +121,7 @@ def describe(report: Report, graph: Graph, target: Target) -> None:
 def _split_or_warn(job: Job, graph: Graph, driver: Driver, report: Report) -> dict[str, str]:
     """The warning for each output that needs one, should the chip compute it."""
     unlike = [each for each in divisions_of(job, graph) if each.is_unlike]
-    if job.options.split_outputs:
+    if job.options.split_outputs and not job.options.deploy:  # whose host joins the parts
         declared, report.split_outputs = outputs.split_outputs(graph, unlike, driver.evaluate)
         driver.redeclare(graph, declared)
         report.notes += [] if unlike else ["No output joins parts of very different range."]

@@ -1,8 +1,8 @@
 """A whole run: plan, rewrite and verify, build, and describe."""
 
-from pathlib import Path
+from dataclasses import replace
 
-from rknn_legalize.flow import board, int8, memory
+from rknn_legalize.flow import board, deploying, int8, memory
 from rknn_legalize.flow.approximation import dequantize
 from rknn_legalize.flow.checking import predict
 from rknn_legalize.flow.confirming import confirm_as_written, confirmed
@@ -10,7 +10,8 @@ from rknn_legalize.flow.exams import Exams
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.remainders import add_host_samples, add_remainders
 from rknn_legalize.flow.result import Result
-from rknn_legalize.flow.verifying import verified
+from rknn_legalize.flow.rewriting import Attempt
+from rknn_legalize.flow.sizes import verified
 from rknn_legalize.passes import RULES
 from rknn_legalize.passes.blocks.roots import divides_for_roots
 from rknn_legalize.precision.streams import has_streams
@@ -24,6 +25,11 @@ from rknn_legalize.targets.quantized import suited_to
 def check(job: Job, target: Target) -> Report:
     with job.guarded():
         report = predict(job, target)
+        for other in job.others:
+            report.findings += [
+                e for e in predict(other, target).findings if e not in report.findings
+            ]
+        report.fits = not report.errors
         if job.options.builds:
             confirm_as_written(job, target, report)
     return report
@@ -47,9 +53,19 @@ def first_plan(job: Job, target: Target) -> Plan:
     return Plan(tuning=Tuning(stream=stream), head=head, tail=tail, approximate=options.approximate)
 
 
+def _with_c(job: Job, target: Target, attempt: Attempt) -> Attempt:
+    """Where the host's share cannot be written as C, the host gets only what it must."""
+    if deploying.why_no_c(job, attempt):
+        attempt = verified(job, target, replace(attempt.plan, head=Share.NEEDED, tail=Share.NEEDED))
+        if (lacking := deploying.why_no_c(job, attempt)) and attempt.report.fits:
+            raise lacking
+    return attempt
+
+
 def legalize(job: Job, target: Target) -> Result:
     options, exams = job.options, Exams(job)
     board.require_calibration(job, target)
+    deploying.require_places(job)
     with job.guarded():
         if options.approximate or (options.deploy and options.data is not None):
             dequantize(job, target)
@@ -58,19 +74,21 @@ def legalize(job: Job, target: Target) -> Result:
         if wants_tuning and (tuner := int8.tuned(job, target, exams, plan)):
             plan, final = tuner.best.attempt.plan, job.on_all_samples()
         attempt = verified(final, target, memory.planned(final, target, plan))
+        if options.deploy:
+            attempt = _with_c(job, target, attempt)
         if options.builds:
             attempt = confirmed(final, target, exams, attempt)
         result, report = attempt.result, attempt.report
         memory.judge(job, target, attempt, attempt.build)
-        if attempt.build and report.fits:
+        if attempt.build and all(each.id == "toolkit.accuracy" for each in report.errors):
             result.rknn = attempt.build.file
         if options.data is not None:
             report.data = DataRead(len(job.samples), job.data.passed_over)
-            if attempt.driver.target.calibrates and not options.keeps_build:
+            if attempt.driver.target.rounds_to_int8 and not options.keeps_build:
                 int8.estimate_for(job, exams, attempt, tuner)
         board.describe(job, target, attempt)
         add_remainders(job, result)
-        add_host_samples(job, result)
-    result.rknn_path = options.rknn if isinstance(options.rknn, str | Path) else None
-    result.toolkit_python = options.toolkit_python
+        if not options.deploy:
+            add_host_samples(job, result)
+    result.options, result.name = options, job.name
     return result

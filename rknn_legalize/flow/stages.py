@@ -85,17 +85,17 @@ def _guarded(job: Job, parts: Parts, driver: Driver) -> Parts:
     """LeakyRelu(x, 1) = x. The toolkit keeps it, and fuses it where both sides are int8."""
     if not driver.plan.tuning.guards:
         return parts
-    graph, copy, target = parts.main, Copy(parts.main, driver.evaluate), driver.target
-    copy.b.origin = "port"
-    for tensor in graph.inputs:
-        if tensor.dtype == FLOAT and (target.has_int8_ports or tensor.name in job.pixels):
-            copy.values[tensor] = copy.b.LeakyRelu(copy[tensor], alpha=1.0)
-    guarded = [
+    graph, copy = parts.main, Copy(parts.main, driver.evaluate)
+    # Behind a guard, a picture's first layer would lose its narrow path, at a fifth more cycles.
+    guarded = scalable_inputs(graph, job.pixels) + [
         tensor
-        for tensor in (graph.outputs if target.has_int8_ports else ())
+        for tensor in graph.outputs
         if tensor.dtype == FLOAT and not tensor.behind(*MOVES).made_by("Softmax")  # float16 anyway
     ]
-    copy.altered = set(guarded)
+    copy.b.origin, copy.altered = "port", set(guarded)
+    for tensor in graph.inputs:
+        if tensor in guarded:
+            copy.values[tensor] = copy.b.LeakyRelu(copy[tensor], alpha=1.0)
     copy.run(lambda node: None)
     outputs = {
         name: copy.b.LeakyRelu(copy[tensor], alpha=1.0) if tensor in guarded else copy[tensor]

@@ -31,7 +31,7 @@ def judge(job: Job, target: Target, attempt: Attempt) -> Verdict:
     return verify(pair, job.runtime, Trials(job), job.options.tolerance, watched)
 
 
-def verified(job: Job, target: Target, plan: Plan) -> Attempt:
+def verified_at_one_size(job: Job, target: Target, plan: Plan) -> Attempt:
     """Raises VerificationError if no undoing gives an equal model."""
     undone: list[Undone] = []
     plan = plan.without_extras() if (faint := faint_output(job)) else plan

@@ -84,4 +84,4 @@ class Widths:
                     high = middle
                 else:
                     low = middle
-        return min(self._good_enough(), key=lambda each: each.cost)
+        return min(self._good_enough(), key=lambda each: (each.build.cycles, each.cost))

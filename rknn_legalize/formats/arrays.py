@@ -63,6 +63,12 @@ def _in_layout(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return array
 
 
+def tiled(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Repeated or cut off along each axis."""
+    places = (np.arange(wanted) % size for wanted, size in zip(shape, array.shape, strict=True))
+    return array if array.shape == shape else array[np.ix_(*places)]
+
+
 def stacked(label: str, given: np.ndarray, tensor: Tensor) -> np.ndarray:
     """As [samples, *shape]. They may lie along the batch or a new axis, or have no batch."""
     shape, array = tensor.shape, _in_layout(given, tensor.shape)

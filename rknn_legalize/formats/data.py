@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 
 from rknn_legalize.errors import UsageError
 from rknn_legalize.formats import pictures, sounds
-from rknn_legalize.formats.arrays import read_archive, read_array, stacked
+from rknn_legalize.formats.arrays import read_archive, read_array, stacked, tiled
 from rknn_legalize.formats.pixels import Given, Pixels, pixel_inputs
 from rknn_legalize.formats.samples import Sample, Samples, spread
 from rknn_legalize.ir.graph import Tensor
@@ -50,8 +51,20 @@ class _Stray(UsageError):
     """A file that was never meant as a sample, such as the labels."""
 
 
-def read_data(options: Options, inputs: Mapping[str, Tensor]) -> Data:
-    reader, given = _Reader(options, inputs), options.data
+def at_size(data: Data, inputs: Mapping[str, Tensor]) -> Data:
+    """A few of the samples, cut to another size."""
+
+    def cut(sample: Sample) -> Sample:
+        return {name: tiled(array, inputs[name].shape) for name, array in sample.items()}
+
+    return Data(Samples.mapped(spread(data.samples, INSPECTED), cut), data.pixels)
+
+
+def read_data(
+    options: Options, inputs: Mapping[str, Tensor], other_sizes: Sequence[Mapping[str, Tensor]] = ()
+) -> Data:
+    """Arrays of one of the other sizes are repeated to fill the inputs."""
+    reader, given = _Reader(options, inputs, other_sizes), options.data
     if isinstance(given, str | Path):
         stacks = reader.folder(Path(given)) if Path(given).is_dir() else reader.file(Path(given))
     else:
@@ -108,6 +121,7 @@ def _files_in(folder: Path) -> Iterator[Path]:
 class _Reader:
     options: Options
     inputs: Mapping[str, Tensor]
+    other_sizes: Sequence[Mapping[str, Tensor]]
     files: list[Path] = field(default_factory=list)
     passed_over: int = 0
     rates: dict[int, Path] = field(default_factory=dict)  # each with a sound that has it
@@ -207,7 +221,9 @@ class _Reader:
 
         def checked() -> Sample:
             arrays = self.by_input(label, read())
-            return {n: stacked(label, np.asarray(arrays[n]), t) for n, t in self.inputs.items()}
+            return {
+                name: self.fitted(label, name, np.asarray(arrays[name])) for name in self.inputs
+            }
 
         arrays = checked()
         counts = {len(each) for each in arrays.values()}
@@ -215,6 +231,14 @@ class _Reader:
             raise UsageError(f"in {label}, the inputs hold different numbers of samples")
         forms = {n: Given.BYTES if each.dtype == np.uint8 else form for n, each in arrays.items()}
         return _Stack(checked, max(counts, default=1), forms)
+
+    def fitted(self, label: str, name: str, array: np.ndarray) -> np.ndarray:
+        tensor = self.inputs[name]
+        for other in (size[name] for size in self.other_sizes if size[name].shape != tensor.shape):
+            with contextlib.suppress(UsageError):
+                smaller = stacked(label, array, other)
+                return tiled(smaller, (len(smaller), *tensor.shape))
+        return stacked(label, array, tensor)
 
     def by_input(self, label: str, arrays: Sample) -> Sample:
         inputs = self.inputs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -12,10 +13,12 @@ from onnx import helper
 from rknn_legalize.errors import UsageError
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.pictures import channel_axis, channel_order
+from rknn_legalize.formats.protos import assign
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.ir.graph import Tensor
 from rknn_legalize.options import Options
 
+ON_A_LEVEL = 1e-3  # by which float32 may miss a whole pixel value
 OVERSHOOT = 32  # levels past 0 or 255, which a cubic resize in floats can give
 
 
@@ -147,10 +150,8 @@ def with_channels_first(source: Source, pixels: Mapping[str, Pixels]) -> Source:
     graph = source.model.graph
     for value in graph.input:
         if value.name in pixels and pixels[value.name].axis == 3:
-            batch, height, width, channels = Tensor.of_type(value.type).shape
-            element, turned = value.type.tensor_type.elem_type, f"{value.name}/channels_last"
-            declared = helper.make_tensor_type_proto(element, [batch, channels, height, width])
-            value.type.CopyFrom(declared)
+            dims, turned = value.type.tensor_type.shape.dim, f"{value.name}/channels_last"
+            assign(dims, [copy.deepcopy(dims[axis]) for axis in (0, 3, 1, 2)])
             for node in graph.node:
                 node.input[:] = [turned if name == value.name else name for name in node.input]
             turn = helper.make_node("Transpose", [value.name], [turned], turned, perm=[0, 2, 3, 1])
@@ -160,10 +161,13 @@ def with_channels_first(source: Source, pixels: Mapping[str, Pixels]) -> Source:
 
 def as_pixels(sample: Sample, pixels: Mapping[str, Pixels]) -> Sample:
     """As the toolkit takes it: NCHW, and before the mean and the deviation."""
-    return sample | {
-        name: np.moveaxis(each.restored(sample[name]), each.axis, 1)
-        for name, each in pixels.items()
-    }
+    restored = {}
+    for name, each in pixels.items():
+        values = np.moveaxis(each.restored(sample[name]), each.axis, 1)
+        restored[name] = np.where(
+            np.abs(values - np.rint(values)) < ON_A_LEVEL, np.rint(values), values
+        )
+    return sample | restored
 
 
 def toolkit_scaling(source: Source, pixels: Mapping[str, Pixels]) -> dict[str, list[list[float]]]:

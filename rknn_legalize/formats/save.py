@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -17,6 +17,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from rknn_legalize.errors import UsageError
 from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.folders import Folder
 from rknn_legalize.targets import spelling
 
 INLINE_LIMIT = 2_000_000_000  # bytes of weights; protobuf stops at 2 GiB
@@ -120,6 +121,7 @@ class Transaction:
 
     def __init__(self) -> None:
         self._files: list[tuple[BinaryIO, Path]] = []
+        self._folders: list[Folder] = []
         self._modes: dict[Path, int] = {}
         self.spared: set[Path] = set()  # what the input reads
 
@@ -146,6 +148,14 @@ class Transaction:
         self._files.append((tempfile.TemporaryFile(dir=folder), path))  # noqa: SIM115
         return self._files[-1][0]
 
+    def folder(self, path: Path, files: Mapping[str, bytes]) -> None:
+        if clash := next(filter(self._taken, (path / name for name in files)), None):
+            raise UsageError(
+                f"cannot write {clash}: this run reads it, or writes another file there"
+            )
+        self._folders.append(Folder(path, files))
+        self.spare(path / name for name in files)
+
     def model(self, source: Source, path: Path) -> None:
         size = sum(array.nbytes for array in source.weights.values())
         if not source.external and size <= INLINE_LIMIT:
@@ -164,13 +174,19 @@ class Transaction:
             file.flush()
         moves = []
         try:
+            for folder in self._folders:
+                folder.prepare()
             for file, path in self._files:
                 target = path.resolve()
                 moves.append((target.with_name(f".{target.name}.{os.getpid()}"), target))
                 _give_name(file, moves[-1][0], self._modes.get(path))
+            for folder in self._folders:
+                folder.commit()
             for aside, target in moves:
                 aside.replace(target)
         finally:
+            for folder in self._folders:
+                folder.discard()
             for aside, _ in moves:
                 aside.unlink(missing_ok=True)
 

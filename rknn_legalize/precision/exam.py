@@ -93,6 +93,9 @@ class Exam:
     def scores(self, answers: Sequence[Sample]) -> dict[OutputPart, float]:
         return self.yardstick.scores(self.exact, answers)
 
+    def steady_score(self, answers: Sequence[Sample]) -> float:
+        return self.yardstick.steady_score(self.exact, answers)
+
     def noises(self, run: Run) -> np.ndarray:
         """For each part."""
-        return np.array(list(self.yardstick.noises(self.exact, self.answers(run)).values()))
+        return self.yardstick.steady_noises(self.exact, self.answers(run))

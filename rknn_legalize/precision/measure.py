@@ -9,6 +9,7 @@ from rknn_legalize.formats.samples import Sample
 
 PERFECT = 100.0  # dB, for an output with no error
 NOISE = 6.0  # dB: the error is half as large as all that tells one sample from another
+UNLIKELY = 1e-3  # a probability below this counts as none
 STEADY = 1e-5  # of a part's energy: the least that counts as its variation; float16 has 1e-7
 
 
@@ -42,6 +43,10 @@ def error_power(want: np.ndarray, got: np.ndarray) -> float:
     """The mean square error. Between classes or ids, the share that differ."""
     if want.dtype.kind != "f":
         return float(np.mean(want != np.rint(got)))
+    with np.errstate(all="ignore"):
+        power = float(np.square(want - got, dtype=float).mean())
+    if np.isfinite(power):
+        return power
     return float(np.square(np.where(np.isfinite(want), _finite(want) - _finite(got), 0)).mean())
 
 
@@ -67,21 +72,48 @@ def decibels(want: Sequence[np.ndarray], got: Sequence[np.ndarray]) -> float:
     return in_decibels(np.square(_finite(exact)).mean(), error_power(exact, near))
 
 
+def _log_odds(probabilities: np.ndarray) -> np.ndarray:
+    bounded = np.nan_to_num(probabilities.astype("f")).clip(UNLIKELY, 1 - UNLIKELY)
+    return np.asarray(np.log(bounded / (1 - bounded)))
+
+
 @dataclass(frozen=True)
 class Yardstick:
     variations: dict[OutputPart, float]
+    of_log_odds: dict[OutputPart, float]  # for the parts that are probabilities
 
     @classmethod
     def of(cls, parts: Sequence[OutputPart], exact: Sequence[Sample]) -> "Yardstick":
-        values = {part: part.stacked(exact) for part in parts}
-        return cls({part: variation(each) for part, each in values.items() if each.size})
+        values = {part: each for part in parts if (each := part.stacked(exact)).size}
+        likely = {
+            p: v for p, v in values.items() if v.dtype.kind == "f" and v.min() >= 0 and v.max() <= 1
+        }
+        return cls(
+            {part: max(variation(each), 1e-30) for part, each in values.items()},
+            {part: max(variation(_log_odds(each)), 1e-30) for part, each in likely.items()},
+        )
 
-    def noises(self, want: Sequence[Sample], got: Sequence[Sample]) -> dict[OutputPart, float]:
-        """Each part's error power, as a share of its variation."""
+    def scores(self, want: Sequence[Sample], got: Sequence[Sample]) -> dict[OutputPart, float]:
         return {
-            part: error_power(part.stacked(want), part.stacked(got)) / max(signal, 1e-30)
+            part: in_decibels(signal, error_power(part.stacked(want), part.stacked(got)))
             for part, signal in self.variations.items()
         }
 
-    def scores(self, want: Sequence[Sample], got: Sequence[Sample]) -> dict[OutputPart, float]:
-        return {part: in_decibels(1, noise) for part, noise in self.noises(want, got).items()}
+    def steady_noises(self, want: Sequence[Sample], got: Sequence[Sample]) -> np.ndarray:
+        """Each part's error power as a share of its variation, for ranking.
+
+        A few near ties decide the error of a probability, so its log odds count as much.
+        """
+        noises = []
+        for part, signal in self.variations.items():
+            exact, near = part.stacked(want), part.stacked(got)
+            noises.append(error_power(exact, near) / signal)
+            if part in self.of_log_odds:
+                soft = error_power(_log_odds(exact), _log_odds(near)) / self.of_log_odds[part]
+                noises[-1] = np.sqrt(noises[-1] * soft)
+        return np.array(noises)
+
+    def steady_score(self, want: Sequence[Sample], got: Sequence[Sample]) -> float:
+        """In dB, of the parts' mean noise: the worst part counts most."""
+        noises = self.steady_noises(want, got)
+        return in_decibels(1, noises.mean()) if noises.size else PERFECT

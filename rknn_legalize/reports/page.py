@@ -7,7 +7,7 @@ import jinja2
 
 from rknn_legalize import __version__
 from rknn_legalize.passes import RULES
-from rknn_legalize.records import Report, Step
+from rknn_legalize.records import AccuracySearch, Candidate, Report, Step
 from rknn_legalize.reports import wording
 
 BOX, GAP = (112, 34), (10, 16)
@@ -49,6 +49,18 @@ def layer_costs(report: Report) -> list[tuple[str, int]]:
     return (+Counter(cost.layers)).most_common(CHARTED) if cost else []
 
 
+def plotted(search: AccuracySearch) -> list[tuple[float, float, Candidate]]:
+    """Each candidate that runs, with its place from 0 to 1: cycles across, decibels up."""
+    running = [each for each in search.candidates if each.decibels is not None]
+    levels = [each.decibels or 0 for each in running]
+    low, high = min(levels, default=0), max(levels, default=0)
+    most = max((each.cycles for each in running), default=0) or 1
+    return [
+        (each.cycles / most, (level - low) / (high - low or 1), each)
+        for level, each in zip(levels, running, strict=True)
+    ]
+
+
 def _as_text(value: object) -> object:
     """Escaping leaves control characters in. A macro's result is markup, of a subclass of str."""
     return wording.printable(value) if type(value) is str else value
@@ -70,6 +82,7 @@ def page(report: Report, title: str) -> str:
         wording=wording,
         rules=RULES,
         draw=draw,
+        plotted=plotted,
         box=BOX,
         layers=layer_costs(report),
     )

@@ -58,7 +58,7 @@ class Terminal:
         shown = items if self.verbosity > 0 else items[:most]
         return shown, f"and {len(items) - len(shown)} more" if len(shown) < len(items) else ""
 
-    def summary(self, report: Report, source: Path, written: Sequence[Path]) -> None:
+    def summary(self, report: Report, source: Path, written: Sequence[Path], ports: bool) -> None:
         chatty = self.verbosity >= 0
         if chatty or not report.fits:
             outcome = "; nothing written" if report.verification else ""
@@ -75,7 +75,7 @@ class Terminal:
             self.line(line)
         self.findings(report.findings if chatty else report.errors)
         if chatty:
-            self.details(report, self.verbosity > 0 or len(written) > 1)
+            self.details(report, self.verbosity > 0 or ports)
             self.line(wording.standing(report))
 
     def rewrites(self, report: Report) -> None:
@@ -132,8 +132,12 @@ class Terminal:
             )
         for line in wording.int8_lines(report, self.verbosity > 0):
             self.line(line)
-        for line in wording.accuracy_lines(report):
+        for line in wording.accuracy_lines(report) + wording.search_lines(
+            report, self.verbosity > 0
+        ):
             self.line(line)
+        if report.search and report.search.candidates[1:]:
+            self.table(wording.candidate_rows(report.search), "<<>>")
         self.table(
             [("", "before", "after") if checked else ("", "as it is"), *wording.cost_rows(report)],
             "<>>",

@@ -2,7 +2,15 @@
 
 from collections.abc import Iterable
 
-from rknn_legalize.records import Finding, Port, Report, Rewrite, SplitOutput, megabytes
+from rknn_legalize.records import (
+    AccuracySearch,
+    Finding,
+    Port,
+    Report,
+    Rewrite,
+    SplitOutput,
+    megabytes,
+)
 
 BOARD = "Figures are estimates; nothing was measured on a board."
 
@@ -20,7 +28,10 @@ def nodes_with(report: Report, severity: str) -> int:
 
 
 def verdict(report: Report) -> str:
-    chip = f"{report.platform} ({report.precision})"
+    wide = f" and {report.search.wide_type}" if report.search and report.search.wide_type else ""
+    chip = f"{report.platform} ({report.precision}{wide})"
+    if report.errors and all(each.id == "toolkit.accuracy" for each in report.errors):
+        return f"Builds for {chip}, but its answers are noise"
     if not report.fits:
         stuck = {each.node for each in report.errors if not each.repairable}
         if stuck == {""}:
@@ -100,8 +111,9 @@ def interface_lines(report: Report) -> list[str]:
         for split in report.split_outputs
     ]
     for part in report.host_parts:
-        ends = f"{', '.join(part.inputs)} -> {', '.join(part.outputs)}"
-        lines.append(f"Host {part.role}, {counted(part.operators, 'operator')}: {ends}")
+        ends = f": {', '.join(part.inputs)} -> {', '.join(part.outputs)}"
+        ends = "" if part.memory_bytes else ends  # --deploy has joined the parts already
+        lines.append(f"Host {part.role}, {counted(part.operators, 'operator')}{ends}")
         if part.function and part.c_error is None:
             lines.append(f"  {part.function}() was not compiled or compared: no C compiler found")
         elif part.function:
@@ -137,6 +149,35 @@ def accuracy_lines(report: Report) -> list[str]:
             figures.append(f"top-1 agreement {each.top1:.0%}")
         lines.append(f'Simulated, {each.model} "{each.output}": {", ".join(figures)}')
     return lines
+
+
+def search_lines(report: Report, every: bool) -> list[str]:
+    if not (search := report.search):
+        return []
+    goal = "your metric" if search.goal is None else f"the goal of {search.goal:g} dB"
+    judged = counted(search.judged_samples, "held-out sample")
+    verb = "meets" if search.met else "misses"
+    lines = [f"Accuracy: {search.reached:.1f} dB on {judged}, which {verb} {goal}"]
+    lines += [f"  chosen: {choice}" for choice in search.choices]
+    if search.wide_layers:
+        shown = search.wide_layers if every else search.wide_layers[:3]
+        rest = ", ... (-v lists all)" if len(shown) < len(search.wide_layers) else ""
+        count = counted(len(search.wide_layers), "node")
+        lines.append(f"  in {search.wide_type}, {count}: {', '.join(shown)}{rest}")
+    return lines + ([f"  limited, since {search.limit}"] if search.limit else [])
+
+
+def candidate_rows(search: AccuracySearch) -> list[tuple[str, ...]]:
+    heading: tuple[str, ...] = ("", "candidate", "dB", "cycles")
+    return [heading] + [
+        (
+            "*" if each.chosen else "",
+            each.label,
+            "fails" if each.decibels is None else f"{each.decibels:.1f}",
+            f"{each.cycles:,}",
+        )
+        for each in search.candidates
+    ]
 
 
 def standing(report: Report) -> str:

@@ -44,6 +44,7 @@ class Target:
     toolkit: str = TOOLKITS[0]
     off: frozenset[str] = frozenset(limit.id for limit in LIMITS.values() if not limit.default)
     approximates: bool = False  # a function that the chip lacks counts as slow, to be replaced
+    quantization: str = ""  # the toolkit's name for it, if the user asked for other than int8
     any_release: bool = False  # none was named or found, so older ones should take it too
     quantized_file: bool = False  # the toolkit then builds it without calibrating
 
@@ -65,7 +66,12 @@ class Target:
 
     @property
     def calibrates(self) -> bool:
-        return self.precision == "int8" and not self.quantized_file
+        return (self.precision == "int8" or bool(self.quantization)) and not self.quantized_file
+
+    @property
+    def rounds_to_int8(self) -> bool:
+        """Whether the toolkit calibrates it, and to int8."""
+        return self.calibrates and not self.quantization
 
     def approximating(self) -> "Target":
         return replace(self, approximates=True)
@@ -112,7 +118,7 @@ class Target:
     @property
     def wide_type(self) -> str | None:
         """The 16-bit type that single layers of an int8 build can have."""
-        return chips.wide_type(self.family)
+        return None if self.quantization else chips.wide_type(self.family)
 
     @property
     def has_int8_ports(self) -> bool:
@@ -139,4 +145,5 @@ class Target:
 
     @property
     def engine(self) -> dict[str, int]:
-        return dict(measured("engines", self.toolkit)[self.key])
+        wider = {"element_bytes": 2} if self.quantization else {}
+        return dict(measured("engines", self.toolkit)[self.key]) | wider

@@ -28,6 +28,22 @@ def row_alignment(family: str) -> int | None:
     return _ROW_ALIGNMENT.get(family)
 
 
+def runtime_library(family: str) -> str:
+    return "rknnmrt" if is_zero_copy(family) else "rknnrt"
+
+
+def cross_compiler(family: str) -> str:
+    """What Rockchip's own demos are built with. RK2118's comes with its system SDK."""
+    if family in RV110X:
+        return "arm-rockchip830-linux-uclibcgnueabihf-gcc"
+    return "YOUR_CROSS_GCC" if is_zero_copy(family) else "aarch64-linux-gnu-gcc"
+
+
+def switches_sizes(family: str) -> bool:
+    """Whether its runtime has rknn_set_input_shapes. The toolkit builds such a file for any."""
+    return not is_zero_copy(family)
+
+
 def is_zero_copy(family: str) -> bool:
     """Whether its runtime only takes and gives tensors as the NPU stores them."""
     return family in _ZERO_COPY

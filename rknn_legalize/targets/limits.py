@@ -29,6 +29,8 @@ _RECORDS = (
     Limit("model.opset", "Opset", MEASURED, _SEARCH),
     Limit("model.static", "Every input and tensor has a fixed shape", MEASURED,
           "fix the sizes with --input-shape or --fix-input, or use --host-tail"),
+    Limit("model.sizes", "With several sizes, each node is the same at all of them", OPTION,
+          "build a file for each size, or cut this node off with --outputs or --inputs"),
     Limit("model.empty", "No layer's result is empty", MANUAL,
           "check the input's size, and the scales or slices that lead to it"),
     Limit("model.control_flow", "No If, Loop or Scan is left", MEASURED,

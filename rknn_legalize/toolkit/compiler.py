@@ -13,7 +13,8 @@ from rknn_legalize.toolkit.recipe import Recipe
 from rknn_legalize.toolkit.runner import Build, SimulatorFailure, Toolkit
 
 BUSY_SHARE = 0.8  # of its time limit, that a build must have computed for to count as a hang
-CPU_LAYER_CYCLES = 100_000  # the table gives them none; a guess, which only ranks builds
+# The table gives a CPU layer no cycles. These are guesses, which only rank builds.
+CPU_LAYER_CYCLES, CPU_CYCLES_PER_KB = 100_000, 20_000
 
 
 class BudgetSpent(Exception):
@@ -71,4 +72,5 @@ class Compiler:
         """Its cycles, with memory traffic for the layers to which it gives none."""
         per_kb = self.target.engine["cycles_per_kb"]
         on_npu = sum(layer.cycles or per_kb * layer.traffic_kb for layer in build.log.layers)
-        return on_npu + CPU_LAYER_CYCLES * len(build.log.cpu_layers)
+        on_cpu = (CPU_LAYER_CYCLES + CPU_CYCLES_PER_KB * e.traffic_kb for e in build.log.cpu_layers)
+        return on_npu + sum(on_cpu)

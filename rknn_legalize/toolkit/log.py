@@ -33,6 +33,7 @@ class Log:
     memory_bytes: int = 0
     end_types: dict[str, str] = field(default_factory=dict)  # of the inputs and outputs, by name
     native_shapes: dict[str, list[int]] = field(default_factory=dict)  # of those in NC1HWC2
+    on_cpu_at_other_sizes: list[str] = field(default_factory=list)
 
     @property
     def cpu_layers(self) -> list[Layer]:
@@ -45,10 +46,11 @@ class Log:
 def read_log(text: str, whole: bool = True) -> Log:
     """The log of a failure is not `whole`: it may end anywhere."""
     log, rows, native = Log(), list[Layer](), dict[str, list[int]]()
+    tables = [rows]  # one for each size
     for line in _STAMP.sub("", _COLOUR.sub("", text)).splitlines():
         content = line.removeprefix("D RKNN: ").strip()
         if "Network Layer Information Table" in line:
-            rows = []
+            tables.append(rows := [])
         elif line.startswith("D RKNN: ") and (row := _ROW.fullmatch(content)):
             number, op, dtype, device, cycles, traffic, name = row.groups()
             if int(number) != len(rows):
@@ -59,15 +61,19 @@ def read_log(text: str, whole: bool = True) -> Log:
                 Layer(op, device, int(cycles), int(traffic), name.partition(":")[2], dtype.lower())
             )
         elif (tensor := _TENSOR.fullmatch(content)) and tensor[2] == "NC1HWC2":
-            native[tensor[1]] = [int(size) for size in tensor[3].split(",")]
+            native.setdefault(tensor[1], [int(size) for size in tensor[3].split(",")])
         elif total := re.fullmatch(r"Total (Internal|Weight) Memory Size: ([\d.e+]+)KB", content):
             size = round(float(total[2]) * 1024)
-            setattr(log, "memory_bytes" if total[1] == "Internal" else "weight_bytes", size)
+            kind = "memory_bytes" if total[1] == "Internal" else "weight_bytes"
+            setattr(log, kind, max(size, getattr(log, kind)))
         elif _FAILURE.match(line) and not any(word in line for word in _BENIGN):
             log.errors.append(line.strip()[:240])
     if whole and rows and not any(row.op == "OutputOperator" for row in rows):
         raise ToolkitError("the end of the toolkit's layer table is not understood")
+    rows = max(reversed(tables), key=lambda table: sum(row.cycles for row in table))
     log.layers = [row for row in rows if row.op not in _ENDS]
+    others = (Log([r for r in table if r.op not in _ENDS]) for table in tables if table is not rows)
+    log.on_cpu_at_other_sizes = sorted({each.op for other in others for each in other.cpu_layers})
     log.end_types = {row.name: row.dtype for row in rows if row.op in _ENDS}
     log.native_shapes = {name: native[name] for name in log.end_types if name in native}
     log.errors = list(dict.fromkeys(log.errors))

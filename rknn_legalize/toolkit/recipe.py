@@ -37,7 +37,7 @@ class Recipe:
     @property
     def calibrates(self) -> bool:
         """Whether the toolkit is to quantize it, which it must not do twice."""
-        return self.target.precision == "int8" and not is_quantized_file(self.source.model)
+        return replace(self.target, quantized_file=is_quantized_file(self.source.model)).calibrates
 
     @property
     def inputs(self) -> list[str]:

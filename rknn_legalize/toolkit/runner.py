@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from rknn_legalize.errors import ToolkitError
+from rknn_legalize.errors import ToolkitError, UsageError
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.calibration import Calibration
@@ -59,7 +59,8 @@ class Build:
 
     def lacking(self, target: Target) -> list[str]:
         """The CPU layers that the chip's runtime does not have."""
-        return sorted({layer.op for layer in self.log.cpu_layers} - target.cpu_layers)
+        on_cpu = {layer.op for layer in self.log.cpu_layers}.union(self.log.on_cpu_at_other_sizes)
+        return sorted(on_cpu - target.cpu_layers)
 
     def runs_on(self, target: Target) -> bool:
         return self.outcome == "built" and not self.lacking(target)
@@ -229,6 +230,8 @@ def _failure(folder: Path, answer: dict[str, Any]) -> Build:
     if stopped_by not in ("", "SIGALRM", *_MODEL_SIGNALS):
         raise ToolkitError(f"the toolkit was stopped by {stopped_by}; is memory short?")
     log = read_log(text, whole=False)
+    if refused := [line for line in log.errors if line.startswith("E config:")]:
+        raise UsageError(f"the toolkit refuses --config: {refused[-1].removeprefix('E config: ')}")
     if cause := next(filter(_MACHINE_ERRORS.search, log.errors), None):
         raise ToolkitError(f"the toolkit cannot work on this machine: {cause}")
     outcome = {"": "refused", "SIGALRM": "timeout"}.get(stopped_by, "crashed")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rknn_legalize.ir.graph import Node
 from rknn_legalize.targets import Target
-from rknn_legalize.targets.profile import trap
+from rknn_legalize.targets.profile import measured, trap
 from rknn_legalize.targets.violation import Violation
 
 Test = Callable[[Node], object]
@@ -22,7 +22,8 @@ class Trap(NamedTuple):
         return is_set and bool(self.test(node))
 
 
-TRAPS: dict[str, list[Trap]] = {}
+TRAPS: dict[str, list[Trap]] = {}  # by operator
+TRAP_NAMES = frozenset(measured("traps"))
 
 
 def avoid(

@@ -1,0 +1,120 @@
+"""--deploy: the files of the board's folder."""
+
+import keyword
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from rknn_legalize.csource import text
+from rknn_legalize.deploy import selftest
+from rknn_legalize.deploy.library import Library, c_type, without_halves
+from rknn_legalize.deploy.program import inputs_of, outputs_of
+from rknn_legalize.deploy.script import folder_of, script_files, script_text
+from rknn_legalize.deploy.templating import rendered
+from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.save import assemble
+from rknn_legalize.precision.measure import OutputPart
+from rknn_legalize.targets import boards
+
+SCRIPT = Path("convert.py")
+REPORTS = ("report.json", "report.html")
+_TAKEN = {
+    *"selftest convert numpy onnxruntime rknnlite rknn chip port ports link prepare".split(),
+    *"stdint stddef stdio stdlib features timespec tm".split(),
+    *sys.stdlib_module_names,
+    *keyword.kwlist,
+}
+
+
+def name_for(stem: str) -> str:
+    """One that C and Python both take, and that no other file of the folder has."""
+    return text.identifier(stem.strip("_"), "model", _TAKEN)
+
+
+def own_names(name: str) -> list[str]:
+    """Of the files that any folder may get, to refuse one before the work is done."""
+    ends = [f"{name}{suffix}" for suffix in (".rknn", ".c", ".h", ".py")]
+    return [
+        *ends,
+        *REPORTS,
+        SCRIPT.name,
+        "selftest.c",
+        "selftest.bin",
+        "CMakeLists.txt",
+        "README.md",
+    ]
+
+
+def _python_files(library: Library) -> tuple[dict[str, str], dict[str, bytes]]:
+    """The module's tables as literals, and the host's parts as ONNX."""
+    program, files, sizes = library.program, dict[str, bytes](), {}
+
+    def file_of(role: str, index: int, part: Source | None) -> str | None:
+        if not part:
+            return None
+        name = f"{library.name}_{role}{index or ''}.onnx"
+        files[name] = assemble(without_halves(part)).SerializeToString()
+        return name
+
+    for index, size in enumerate(program.sizes):
+        shapes = tuple(size.inputs[each.port].shape for each in library.inputs)
+        from_chip = {name: tensor.shape for name, tensor in outputs_of(size.main).items()}
+        tail = file_of("tail", index, next(iter(size.tails), None))
+        sizes[shapes] = file_of("head", index, size.head), from_chip, tail
+    first = program.sizes[0]
+    types = {name: c_type(tensor.dtype).name for name, tensor in first.inputs.items()}
+    tables = {
+        "inputs": {each.port: types[each.port] for each in library.inputs},
+        "outputs": [each.port for each in library.outputs],
+        "states": {n: (out, types[n], first.inputs[n].shape) for n, out in program.states.items()},
+        "pixels": {name: (each.mean, each.std, each.axis) for name, each in program.pixels.items()},
+        "chip_inputs": list(inputs_of(first.main)),
+        "sizes": sizes,
+    }
+    return {key: repr(table) for key, table in tables.items()}, files
+
+
+def board_files(
+    library: Library,
+    rknn: bytes,
+    toolkit: str,
+    known_parts: Sequence[OutputPart],
+    steps: Sequence[selftest.Step],
+) -> dict[str, bytes]:
+    """All but the reports."""
+    name, recipe = library.name, library.program.recipe
+    family, parts = recipe.target.family, selftest.checked_parts(library, known_parts)
+    is_zero_copy = boards.is_zero_copy(family)
+    tables, for_python = _python_files(library)
+    values = {
+        "name": name,
+        "macro": name.upper(),
+        "platform": recipe.target.platform,
+        "toolkit": toolkit,
+        "is_zero_copy": is_zero_copy,
+        "library": boards.runtime_library(family),
+        "compiler": boards.cross_compiler(family),
+        "inputs": library.inputs,
+        "outputs": library.outputs,
+        "arguments": [*library.inputs, *library.outputs],
+        "parameters": library.parameters,
+        "free_axes": library.free_axes,
+        "size_rows": list(zip(*(axis.lengths for axis in library.free_axes), strict=True)),
+        "sizes": library.sizes,
+        "most_axes": max(len(port.shape) or 1 for port in library.sizes[0].ports),
+        "buffers": list(library.buffers.values()),
+        "turned_count": library.turned_count,
+        "host_parts": library.host_parts,
+        "states": library.states,
+        "steps": [step.size for step in steps],
+        "parts": selftest.tolerances(parts, steps),
+        "python": tables,
+    }
+    templates = {f"{name}.h": "model.h", f"{name}.c": "model.c"}
+    templates |= {each: each for each in ("selftest.c", "CMakeLists.txt", "README.md")}
+    templates |= {} if is_zero_copy else {f"{name}.py": "model.py"}
+    files = {file: rendered(template, **values) for file, template in templates.items()}
+    files |= {} if is_zero_copy else for_python
+    files[f"{name}.rknn"], files["selftest.bin"] = rknn, selftest.stored(library, parts, steps)
+    files[SCRIPT.name] = script_text(recipe, toolkit, SCRIPT, f"{name}.rknn")
+    return files | {f"{folder_of(SCRIPT)}/{n}": data for n, data in script_files(recipe).items()}

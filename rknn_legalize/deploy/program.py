@@ -1,0 +1,101 @@
+"""What a board runs: the host's head, the build, and the host's tail."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rknn_legalize.errors import UsageError
+from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.pixels import Pixels, as_pixels
+from rknn_legalize.formats.samples import Sample
+from rknn_legalize.ir.graph import Tensor
+from rknn_legalize.precision.exam import Run
+from rknn_legalize.toolkit.recipe import Recipe
+from rknn_legalize.toolkit.runner import Toolkit
+from rknn_legalize.verify.runtime import Runtime
+from rknn_legalize.verify.slots import Slot
+
+Ports = Mapping[str, Tensor]
+
+
+def inputs_of(part: Source) -> dict[str, Tensor]:
+    return {value.name: Tensor.of_type(value.type) for value in part.model.graph.input}
+
+
+def outputs_of(part: Source) -> dict[str, Tensor]:
+    return {value.name: Tensor.of_type(value.type) for value in part.model.graph.output}
+
+
+@dataclass(frozen=True)
+class Size:
+    """The parts at one size of the inputs. The ports are the original's."""
+
+    inputs: Ports
+    outputs: Ports
+    head: Source | None
+    main: Source
+    tails: Sequence[Source]  # that run in turn
+
+    def takes(self, feeds: Sample) -> bool:
+        return all(np.shape(feeds[name]) == t.shape for name, t in self.inputs.items())
+
+
+@dataclass(frozen=True)
+class Program:
+    recipe: Recipe
+    sizes: Sequence[Size]  # the largest first
+    pixels: Mapping[str, Pixels]
+    states: Mapping[str, str]
+
+    def _size_for(self, feeds: Sample) -> int:
+        if missing := [name for name in self.sizes[0].inputs if name not in feeds]:
+            raise UsageError(f'the simulator needs the input "{missing[0]}"')
+        for index, size in enumerate(self.sizes):
+            if size.takes(feeds):
+                return index
+        shapes = ({n: list(t.shape) for n, t in size.inputs.items()} for size in self.sizes)
+        raise UsageError(f"the inputs' shapes must be {' or '.join(map(str, shapes))}")
+
+    def _as_on_the_board(self, feeds: Sample, size: Size) -> Sample:
+        """Pixels are whole numbers there."""
+        given = {
+            name: np.asarray(feeds[name], tensor.dtype) for name, tensor in size.inputs.items()
+        }
+        for name, pixels in self.pixels.items():
+            given[name] = pixels.normalized(pixels.as_bytes(given[name])).astype(given[name].dtype)
+        return given
+
+    def _on_chip(self, toolkit: Toolkit, known: Sample, size: Size) -> Sample:
+        pixels = {name: each for name, each in self.pixels.items() if name in self.recipe.inputs}
+        answers, results = toolkit.simulate(as_pixels(known, pixels)), {}
+        for name, declared in outputs_of(size.main).items():
+            array = answers[name] if declared.dtype.kind == "f" else np.rint(answers[name])
+            results[name] = array.astype(declared.dtype).reshape(declared.shape)
+        return results
+
+    @contextlib.contextmanager
+    def simulated(self, toolkit: Toolkit, runtime: Runtime) -> Iterator[Run]:
+        toolkit.start_simulator(self.recipe)
+        with contextlib.ExitStack() as stack:
+
+            def on_host(parts: Sequence[Source]) -> Run:
+                if not parts:
+                    return lambda known: {}
+                slot = stack.enter_context(Slot(runtime, parts))
+                names = [name for part in parts for name in outputs_of(part)]
+                return lambda known: slot.run(known).fetch(names)
+
+            heads = [on_host([size.head] if size.head else []) for size in self.sizes]
+            tails = [on_host(size.tails) for size in self.sizes]
+
+            def run(feeds: Sample) -> Sample:
+                size = self.sizes[index := self._size_for(feeds)]
+                known = self._as_on_the_board(feeds, size)
+                known |= heads[index](known)
+                known |= self._on_chip(toolkit, known, size)
+                known |= tails[index](known)
+                return {name: known[name] for name in size.outputs}
+
+            yield run
