@@ -12,7 +12,7 @@ from typing import Any
 
 from rknn_legalize.errors import UsageError, unknown
 
-DEFAULT_ACCURACY = 22.0  # dB; docs/accuracy.md says what it means for boxes and decisions
+DEFAULT_ACCURACY = 24.0  # dB; docs/accuracy.md says what it means for boxes and decisions
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 

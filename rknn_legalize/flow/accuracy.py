@@ -17,9 +17,10 @@ from rknn_legalize.flow.search import improved
 from rknn_legalize.flow.sizes import verified
 from rknn_legalize.flow.widths import Widths
 from rknn_legalize.precision.comparing import simulated_accuracy
+from rknn_legalize.precision.equalizing import scalable_inputs
 from rknn_legalize.precision.measure import NOISE
 from rknn_legalize.records import AccuracySearch, Candidate, Finding, megabytes
-from rknn_legalize.rewrite.decisions import Plan
+from rknn_legalize.rewrite.decisions import Plan, Share
 from rknn_legalize.toolkit.calibration import Calibration
 from rknn_legalize.toolkit.compiler import BudgetSpent
 from rknn_legalize.toolkit.recipe import Recipe
@@ -27,6 +28,7 @@ from rknn_legalize.toolkit.runner import Build
 from rknn_legalize.verify.runtime import RuntimeFailure
 
 HARMLESS = 0.5  # dB
+PORT_MARGIN = 6.0  # dB: the ports may make a quarter of the noise that is allowed
 NAMED_CAUSES = 3
 
 
@@ -46,11 +48,12 @@ class Pursuit:
             and "quantized_dtype" not in options.config
         )
 
-    def _of_plan(self, label: str, plan: Plan) -> Iterator[Judged]:
+    def _of_plan(self, label: str, plan: Plan, *known: object) -> Iterator[Judged]:
         compiler = self.judge.compiler
         compiler.spend()
         with contextlib.suppress(VerificationError):
-            if (attempt := verified(self.judge.job, compiler.target, plan)).report.fits:
+            attempt = verified(self.judge.job, compiler.target, plan)
+            if attempt.report.fits and attempt.outline not in known:
                 yield self.judge.of_attempt(label, attempt)
 
     def _guarded(self, plan: Plan) -> Plan:
@@ -105,6 +108,32 @@ class Pursuit:
         wide = self.judge.of_program("all in float16", best.attempt, program)
         return self._noting(best, wide if self.judge.is_better(wide, best) else best, wide.label)
 
+    def _measured(self, plain: Judged) -> Iterator[Judged]:
+        """Gives it with fitted weights, and then measures what noise is left."""
+        job, best = self.judge.job, plain
+        if not (mixer := self._mixer_for(job, plain.attempt, plain.program.recipe)):
+            return
+        self.mixer = mixer
+        is_ours = {"quantized_algorithm", "quantized_method"}.isdisjoint(job.options.config)
+        if is_ours and (fitted := frozenset(node.name for node in mixer.fitted)):
+            best = self._tried("weights fitted", plain, Precision(fitted))
+        yield best
+        mixer.measure(self.judge.exams)
+
+    def _for_the_ports(self, mixer: Mixer) -> Plan:
+        """Where the ports are int8, they and the layers behind them may alone miss the goal."""
+        job, plan, graph = self.judge.job, mixer.attempt.plan, mixer.attempt.graph
+        if not self.judge.compiler.target.has_int8_ports:
+            return plan
+        signals = scalable_inputs(graph, job.pixels)
+        pictures = [tensor for tensor in graph.inputs if tensor not in signals]
+        enough = self.judge.goal + PORT_MARGIN
+        if plan.head >= Share.CHEAP and mixer.at_inputs(signals) < enough:
+            plan = plan.tuned(planes=True)
+        if self.may_widen and mixer.at_first_layers(pictures) < enough:
+            plan = plan.tuned(picture_guards=True)
+        return plan
+
     def _steps(self, best: Judged) -> Iterator[Judged]:
         """The best so far, after each. The caller stops at the first that suffices."""
         judge = self.judge
@@ -114,13 +143,15 @@ class Pursuit:
         if best.program.recipe.mix is None:
             yield self._in_float16(best)
             return
-        if not (mixer := self._mixer_for(judge.job, best.attempt, best.program.recipe)):
+        plain = best
+        for best in self._measured(plain):
+            yield best
+        if self.mixer and (plan := self._for_the_ports(self.mixer)) != best.attempt.plan:
+            for other in self._of_plan("with finer inputs", plan, best.attempt.outline):
+                for best in self._measured(other) if other.runs else ():
+                    yield best
+        if not (mixer := self.mixer):
             return
-        self.mixer = mixer
-        is_ours = {"quantized_algorithm", "quantized_method"}.isdisjoint(judge.job.options.config)
-        if is_ours and (fitted := frozenset(node.name for node in mixer.fitted)):
-            yield (best := self._tried("weights fitted", best, Precision(fitted)))
-        mixer.measure(judge.exams)
         if mixer.noises and "quantized_algorithm" not in judge.job.options.config:
             ranges = replace(best.precision, ranges=mixer.chosen_ranges(judge.exams))
             yield (best := self._tried("ranges fitted", best, ranges))

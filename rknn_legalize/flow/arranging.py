@@ -14,11 +14,6 @@ from rknn_legalize.rewrite.decisions import Share
 from rknn_legalize.toolkit.compiler import BudgetSpent
 
 
-def _outline(attempt: Attempt) -> tuple[object, ...]:
-    graph = attempt.graph
-    return len(graph.nodes()), *(tensor.shape for tensor in (*graph.inputs, *graph.outputs))
-
-
 def _label(attempt: Attempt) -> str:
     counts = [f"{part.role} ({part.operators} operators)" for part in attempt.report.host_parts]
     label = f"{' and '.join(counts)} on the host" if counts else "all on the chip"
@@ -38,7 +33,7 @@ class Arranger:
             with contextlib.suppress(VerificationError, BudgetSpent):
                 compiler.spend()
                 draft = rewrite(job, compiler.target, plan)
-                if draft.report.fits and (outline := _outline(draft)) not in self.seen:
+                if draft.report.fits and (outline := draft.outline) not in self.seen:
                     self.seen.add(outline)
                     attempt = verified(job, compiler.target, plan)
                     if attempt.report.fits and not why_no_c(job, attempt):
@@ -54,7 +49,7 @@ class Arranger:
 
     def best(self, first: Attempt) -> Judged:
         """From the plan that gives the host most."""
-        self.seen.add(_outline(first))
+        self.seen.add(first.outline)
         start = self.judge.of_attempt(_label(first), first)
         moves = [self._change(tail=Share.CHEAP), self._change(head=Share.CHEAP)]
         moves.append(self._change(head=Share.CHEAP, approximate=True))

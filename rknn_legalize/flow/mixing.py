@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -18,6 +18,7 @@ from rknn_legalize.precision.blaming import noise_by_cause
 from rknn_legalize.precision.emulation import Cause, Emulation
 from rknn_legalize.precision.fitting import fitted_weights, with_weights
 from rknn_legalize.precision.layers import Layers
+from rknn_legalize.precision.measure import in_decibels
 from rknn_legalize.precision.ranges import least_error, refined
 from rknn_legalize.precision.widening import mix_for
 from rknn_legalize.toolkit.calibration import Calibration
@@ -80,6 +81,20 @@ class Mixer:
             steps = int(np.clip(self._runs / max(len(emulation.causes), 1), 1, MOST_STEPS))
             trials = max(int(self._runs / steps), 1)
             self.noises = noise_by_cause(emulation, exams.rehearsal(steps), trials)
+
+    def at_inputs(self, inputs: Collection[Tensor]) -> float:
+        """Signal to noise in dB, if only these are rounded."""
+        return in_decibels(1, np.max(sum(self.noises.get(tensor, 0) for tensor in inputs)))
+
+    def at_first_layers(self, inputs: Collection[Tensor]) -> float:
+        """Likewise for the weights and the results of the layers that read them."""
+        layer_of = self.layers.layer_of
+        first = {layer_of(node) for tensor in inputs for node in self.layers.sharing(tensor)}
+        makers = {c: c.producer if isinstance(c, Tensor) else c for c in self.noises}
+        own = (
+            self.noises[cause] for cause, node in makers.items() if node and layer_of(node) in first
+        )
+        return in_decibels(1, np.max(sum(own)))
 
     def chosen_ranges(self, exams: Exams) -> dict[str, Range]:
         """The noises are then those that are expected in the new ranges."""

@@ -18,6 +18,7 @@ from rknn_legalize.toolkit.shrinking import fewest
 
 MAX_TRIES = 48  # for one fault
 LATEST_DECISIONS = 4  # of a region, whose alternatives are tried; remedies need tries too
+SURROUNDINGS = (0, 1, 3)  # steps around a region, for its first repair, its second and its third
 COSTLIEST = 6  # layers whose alternatives --optimize builds
 Candidate = tuple[str, Plan]  # what it changes, and the plan
 
@@ -67,10 +68,9 @@ class Search:
 
         A region that was repaired before, and fails again, gets more of its surroundings.
         """
-        again = sum(
-            bool(set(each.nodes) & set(self.repairs[-1].nodes)) for each in self.repairs[:-1]
-        )
-        for steps in (0, 1, 3)[again:]:
+        latest = set(self.repairs[-1].nodes)
+        repairs_here = len([each for each in self.repairs[:-1] if latest.intersection(each.nodes)])
+        for steps in SURROUNDINGS[repairs_here:]:
             origins = {node.origin for node in regions.around(self.region, steps)}
             if regions.fails_like(failed, regions.of_origins(origins)):
                 return origins
@@ -118,8 +118,8 @@ class _Trial:
         return candidate if _broken_limits(candidate) <= _broken_limits(self.failing) else None
 
     def novel(self, plan: Plan) -> Attempt | None:
-        self.seen = self.seen or {_outline(self.failing)}
-        if not (candidate := self.fitting(plan)) or (outline := _outline(candidate)) in self.seen:
+        self.seen = self.seen or {self.failing.outline}
+        if not (candidate := self.fitting(plan)) or (outline := candidate.outline) in self.seen:
             return None
         self.seen.add(outline)
         return candidate
@@ -142,14 +142,6 @@ def _broken_limits(attempt: Attempt) -> set[tuple[str, str]]:
 
 def _is_optimization(decision: Decision, attempt: Attempt) -> bool:
     return not attempt.driver.all_rules[decision.taken.rule].optional
-
-
-def _outline(attempt: Attempt) -> tuple[object, ...]:
-    """Enough of a result to tell whether another plan changed it."""
-    nodes = attempt.graph.nodes()
-    return tuple(
-        (node.op, repr(node.attrs), *(t.shape for t in (*node.inputs, node.y))) for node in nodes
-    )
 
 
 def _other_choices(plan: Plan, decision: Decision, reason: str) -> Iterator[Candidate]:

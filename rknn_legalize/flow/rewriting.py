@@ -44,6 +44,12 @@ class Attempt:
         return self.parts.main
 
     @property
+    def outline(self) -> tuple[object, ...]:
+        """Enough of the chip's part to tell whether another plan changed it."""
+        nodes = self.graph.nodes()
+        return tuple((n.op, repr(n.attrs), *(t.shape for t in (*n.inputs, n.y))) for n in nodes)
+
+    @property
     def decisions(self) -> list[Decision]:
         return self.driver.decisions
 

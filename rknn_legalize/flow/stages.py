@@ -86,8 +86,9 @@ def _guarded(job: Job, parts: Parts, driver: Driver) -> Parts:
     if not driver.plan.tuning.guards:
         return parts
     graph, copy = parts.main, Copy(parts.main, driver.evaluate)
-    # Behind a guard, a picture's first layer would lose its narrow path, at a fifth more cycles.
-    guarded = scalable_inputs(graph, job.pixels) + [
+    real = [tensor for tensor in graph.inputs if tensor.dtype == FLOAT]
+    inputs = real if driver.plan.tuning.picture_guards else scalable_inputs(graph, job.pixels)
+    guarded = inputs + [
         tensor
         for tensor in graph.outputs
         if tensor.dtype == FLOAT and not tensor.behind(*MOVES).made_by("Softmax")  # float16 anyway

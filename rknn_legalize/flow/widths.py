@@ -52,7 +52,7 @@ class Widths:
     def _steps(self) -> list[Widening]:
         """The largest is built, and what fails in it stays int8."""
         layers, target = self.mixer.layers, self.judge.compiler.target
-        barred = must_stay_int8(layers, target, self.judge.job.pixels)
+        barred = must_stay_int8(layers, target)
         for _ in range(MOST_RETREATS):
             steps = widenings(layers, self.mixer.noises, barred, target)
             if not steps[1:] or not (

@@ -31,12 +31,11 @@ def _needs(layers: Layers, cause: Cause) -> set[Node]:
     return set(map(layers.layer_of, nodes))
 
 
-def must_stay_int8(layers: Layers, target: Target, pixels: Collection[str]) -> set[Node]:
+def must_stay_int8(layers: Layers, target: Target) -> set[Node]:
     """A layer at a port sets that port's type. And float16 overflows."""
     graph, nodes = layers.graph, list[Node]()
-    for tensor in graph.inputs:
-        if target.has_int8_ports or tensor.name in pixels:
-            nodes += layers.sharing(tensor)
+    for tensor in graph.inputs if target.has_int8_ports else ():
+        nodes += layers.sharing(tensor)
     for tensor in graph.outputs if target.has_int8_ports else ():
         while node := tensor.producer:
             nodes.append(node)

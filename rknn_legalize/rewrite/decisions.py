@@ -47,6 +47,7 @@ class Tuning:
     ports: bool = False  # whether it reaches the inputs and outputs, which the host then scales
     planes: bool = False  # an input with rare peaks as two ports, for small values and the rest
     guards: bool = False  # an identity at each port, which stays int8 beside a 16-bit layer
+    picture_guards: bool = False  # at pictures too, whose first layer then loses its narrow path
 
     def described(self) -> list[str]:
         through = f", through {' and '.join(self.gates)}" if self.gates else ""
