@@ -1,0 +1,149 @@
+"""The search of --rknn, and what a user's own script meets: --script, --config, several sizes."""
+
+import functools
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from rknn_legalize import UsageError, legalize
+from rknn_legalize.cli import main
+from rknn_legalize.reports.page import page
+from sketches import tasks
+from sketches.harness import assert_close, run
+from sketches.sketch import evaluate, feeds_for, sketch
+
+HARD = sketch(tasks.with_outliers)
+EASY = sketch(lambda s: s.conv(s.Relu(s.conv(s.input(1, 8, 8, 8), 8, 16)), 16, 8))
+SIMULATE = """
+import sys, numpy, convert
+rknn = convert.build()
+rknn.init_runtime()
+numpy.save(sys.argv[2], rknn.inference([numpy.load(sys.argv[1])], data_format=["nchw"])[0])
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def build(toolkit_python):
+    def built(model, platform, **options):
+        options = {"rknn": True, "data": tasks.noise_for(model), **options}
+        return legalize(model, platform, toolkit_python=toolkit_python, **options)
+
+    return built
+
+
+def decibels(model, simulated, feeds):
+    (want,), (got,) = evaluate(model, feeds), simulated(feeds).values()
+    return 10 * np.log10(np.square(want).sum() / np.square(want - got).sum())
+
+
+def test_build_stays_int8_where_that_is_enough(build):
+    search = build(EASY, "rv1106").report.search
+    assert search.met and not search.wide_layers and len(search.candidates) == 1
+
+
+@pytest.mark.parametrize(("platform", "wide"), [("rv1106", "int16"), ("rk3588", "float16")])
+def test_few_layers_get_16_bits_and_the_script_repeats_it(platform, wide, build, toolkit_python):
+    result = build(HARD, platform, accuracy=20, script="convert.py")
+    search, feeds = result.report.search, feeds_for(HARD, 99)
+    assert search.met and search.wide_type == wide
+    assert 0 < len(search.wide_layers) < len(result.model.graph.node)
+    assert search.wide_layers[0] in page(result.report, "model")
+    assert platform != "rv1106" or {port.dtype for port in result.report.ports} == {"int8"}
+    assert_close(evaluate(result.model), evaluate(HARD))
+    np.save("in.npy", feeds["in0"])
+    subprocess.run([toolkit_python, "-c", SIMULATE, "in.npy", "out.npy"], check=True)
+    with result.simulator() as simulated:
+        assert decibels(HARD, simulated, feeds) > 18
+        assert np.array_equal(np.load("out.npy"), *simulated(feeds).values())
+
+
+@pytest.mark.parametrize(
+    ("platform", "options", "limit"),
+    [("rv1103b", {}, "has only int8"), ("rv1106", {"precision": "int8"}, "forces int8")],
+)
+def test_noise_does_not_fit_and_its_cause_is_named(platform, options, limit, build):
+    report = build(HARD, platform, **options).report
+    assert [each.id for each in report.errors] == ["toolkit.accuracy"]
+    assert limit in report.search.limit and "most noise comes from" in report.search.limit
+
+
+def test_metric_judges_in_place_of_decibels(build):
+    feeds = feeds_for(HARD, 99)
+    lenient = build(HARD, "rv1106", metric=lambda simulated: True).report
+    strict = build(HARD, "rv1106", metric=lambda each: decibels(HARD, each, feeds) > 15).report
+    assert lenient.fits and not lenient.search.wide_layers
+    assert strict.search.met and strict.search.wide_layers
+
+
+def test_config_reaches_the_file_and_the_cache_key(build):
+    for text in ("first mark", "second mark"):
+        assert text.encode() in build(EASY, "rv1106", config={"custom_string": text}).rknn
+
+
+def test_config_that_sets_the_type_is_left_alone(build):
+    report = build(HARD, "rv1106", config={"quantized_dtype": "w16a16i_dfp"}).report
+    assert report.fits and not report.search.wide_layers
+    assert {port.dtype for port in report.ports} == {"int16"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--config", "quantised_method=layer"], "quantized_method"),
+        (["--config", "target_platform=rk3588"], "contradicts"),
+        (["--config", "std_values=[[2,2,2]]", "--std", "3"], "contradicts"),
+        (["--config", "quantized_dtype=w16a16i_dfp", "--precision", "int8"], "contradicts"),
+        (["--input-shape", "in0=1x8x8x8", "--input-shape", "in0=1x8x4x4"], "cannot switch"),
+    ],
+)
+def test_setting_that_cannot_hold_is_refused(flags, message, capsys):
+    onnx.save(EASY, "in.onnx")
+    assert main(["in.onnx", "out.onnx", "-p", "rv1106", *flags]) == 2
+    assert message in capsys.readouterr().err and not Path("out.onnx").exists()
+
+
+def flexible(draw):
+    model = sketch(lambda s: draw(s, s.input(1, 8, "H", "W")), typed=False)
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    return model
+
+
+def at_sizes(model, *sides, **options):
+    shapes = {"in0": [[1, 8, side, side + 16] for side in sides]}
+    return run(model, "rk3588", input_shapes=shapes, **options)
+
+
+def pyramid(s, x):
+    halved = functools.partial(s.conv, channels=8, filters=8, strides=[2, 2])
+    small = halved(halved(halved(x)))
+    return s.Reshape(s.Add(x, s.Resize(small, "", [1.0, 1.0, 8.0, 8.0])), [1, 8, -1])
+
+
+def test_one_model_holds_at_several_sizes(toolkit_python):
+    model = flexible(pyramid)
+    result = at_sizes(model, 16, 32, confirm=True, toolkit_python=toolkit_python)
+    assert result.report.fits
+    for side in (16, 32):
+        feeds = {"in0": np.random.default_rng(0).random((1, 8, side, side + 16), "f")}
+        assert_close(evaluate(result.model, feeds), evaluate(model, feeds))
+
+
+def test_node_that_needs_a_form_for_each_size_is_named():
+    model = flexible(
+        lambda s, x: s.MaxPool(x, kernel_shape=[20, 20], strides=[20, 20], ceil_mode=1)
+    )
+    errors = at_sizes(model, 21, 50).report.errors
+    assert errors and {each.origin for each in errors} == {"maxpool0"}
+
+
+def test_size_that_the_graph_cannot_take_gets_the_nearest_that_it_can():
+    with pytest.raises(UsageError, match="in0=1x8x16x32.*in0=1x8x24x40"):
+        at_sizes(flexible(pyramid), 20)
