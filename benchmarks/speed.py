@@ -83,7 +83,7 @@ def heavy(megabytes: int, path: Path) -> Path:
     x = s.input(1, 2048, 2, 2)
     for index in range(layers):
         weight = s.random.standard_normal((2048, 2048, 1, 1), np.float32) / 45
-        x = s.Tanh(s.Mul(s.Conv(x, weight, pads=[0, 0, 0, 16 * (index == 0)]), 0.9))
+        x = s.Tanh(s.Mul(s.Conv(x, weight, pads=[0, 0, 0, 0 if index else 16]), 0.9))
     if megabytes > 2000:  # past protobuf's limit
         with (data := path.with_suffix(".data")).open("wb") as file:
             for tensor in (each for each in s.graph.initializer if each.dims):

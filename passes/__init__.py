@@ -1,9 +1,73 @@
-"""The rules, by subject. Each module beside this one adds those that it defines."""
+"""The rules, by subject."""
 
-import importlib
-import pkgutil
-
+from rknn_legalize.passes import (
+    activations,
+    arithmetic,
+    control_flow,
+    deconvolutions,
+    detection,
+    doubles,
+    fusion,
+    indexing,
+    isolation,
+    kernels,
+    layout,
+    linear,
+    masks,
+    norm_spellings,
+    norms,
+    oversize,
+    pools,
+    quantized_files,
+    ranks,
+    recurrent,
+    reductions,
+    regrouping,
+    remedies,
+    sampling,
+    scattering,
+    softmax,
+    spectra,
+    strides,
+    strips,
+    transformers,
+    twins,
+)
 from rknn_legalize.rewrite.rules import RuleSet
 
-_SUBJECTS = sorted(module.name for module in pkgutil.iter_modules(__path__) if not module.ispkg)
-RULES = RuleSet.of_modules(importlib.import_module(f"{__name__}.{name}") for name in _SUBJECTS)
+# Where two rules match a node, or cost the same, the one that comes first here is taken.
+RULES = RuleSet.of_modules(
+    [
+        activations,
+        arithmetic,
+        control_flow,
+        deconvolutions,
+        detection,
+        doubles,
+        fusion,
+        indexing,
+        isolation,
+        kernels,
+        layout,
+        linear,
+        masks,
+        norm_spellings,
+        norms,
+        oversize,
+        pools,
+        quantized_files,
+        ranks,
+        recurrent,
+        reductions,
+        regrouping,
+        remedies,
+        sampling,
+        scattering,
+        softmax,
+        spectra,
+        strides,
+        strips,
+        transformers,
+        twins,
+    ]
+)

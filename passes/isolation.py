@@ -2,12 +2,13 @@
 
 import math
 
-from rknn_legalize.ir.builder import Builder
+from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.operators import ACTIVATIONS, RESHAPES
 from rknn_legalize.passes.blocks.maps import barrier
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
+from rknn_legalize.targets.traps.patterns import shared_factor
 
 
 @rule("Concat", repairs="optimizer.gather")
@@ -55,3 +56,38 @@ def join_repeats_as_maps(node: Node, target: Target, b: Builder) -> Tensor:
         latest[x] = barrier(b, latest[x]) if x in latest and x.data is None else view
         parts.append(latest[x])
     return b.reshape(b.concat(parts, axis if node.y.rank == 4 else 2), *shape)
+
+
+@rule("MatMul", repairs="optimizer.pattern")
+def isolate_factor(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """f(x) x = f(x) (1 x)"""
+    if (position := shared_factor(node)) is None:
+        return None
+    factors = list(node.inputs)
+    factors[position] = barrier(b, factors[position])
+    return b.MatMul(*factors)
+
+
+@rule("Concat", repairs="optimizer.merge")
+def shield_turned_parts(node: Node, target: Target, b: Builder) -> Tensor:
+    """Concat(Reshape(Transpose(x)), ..) = Concat(Reshape(1 Transpose(x)), ..)"""
+    parts = (b.reshape(barrier(b, x.behind(*RESHAPES)), *x.shape) for x in node.inputs)
+    return b.copy(node, *parts)[0]
+
+
+@rule("Concat", repairs="concat.channels")
+def join_along_width(node: Node, target: Target, b: Builder) -> Tensor:
+    """Concat(x, y) = (1 Concat(1 x', 1 y'))', with the columns of each list as channels"""
+    batch, rows, columns = node.y.shape
+    require(rows <= target.bound("tensor.copy_width"), "the map would be too wide")
+    maps = [b.transpose(b.reshape(x, batch, -1, 1, columns), 0, 3, 2, 1) for x in node.inputs]
+    joined = b.concat([barrier(b, x) if x.data is None else x for x in maps], 3)
+    return b.reshape(b.transpose(barrier(b, joined), 0, 3, 2, 1), *node.y.shape)
+
+
+@rule("Concat", repairs="concat.channels")
+def join_along_height(node: Node, target: Target, b: Builder) -> Tensor:
+    """Concat(x, y) = Reshape(1 Concat(1 x', 1 y')), with each list as a map of one channel"""
+    maps = [b.reshape(x, x.shape[0], 1, *x.shape[1:]) for x in node.inputs]
+    joined = b.concat([barrier(b, x) if x.data is None else x for x in maps], 2)
+    return b.reshape(barrier(b, joined), *node.y.shape)

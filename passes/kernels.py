@@ -140,7 +140,8 @@ def widen_first_layer(node: Node, target: Target, b: Builder) -> Tensor:
     if layer.group > 1:
         return layer.but(x=b.concat([barrier(b, tile) for tile in tiles], 3)).finish(b)
     pads = [(0, 0)] * 4
-    pads[node.op == "Conv"] = (0, 8 - layer.channels)
+    input_axis = 1 if node.op == "Conv" else 0
+    pads[input_axis] = (0, 8 - layer.channels)
     x = b.concat([pointwise(b, tile, np.eye(8, layer.channels)) for tile in tiles], 3)
     return layer.but(x=x, weight=np.pad(layer.weight, pads)).finish(b)
 

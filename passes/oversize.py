@@ -97,7 +97,8 @@ def pad_the_ends(node: Node, target: Target, b: Builder) -> Tensor:
         cuts = [(0, 1), (1, size - 1), (size - 1, size)]
     value, tiles = (fill := node.input(2)) and fill.scalar or 0, []
     for start, stop in cuts:
-        own = pads[axis][0] * (start == 0), pads[axis][1] * (stop == size)
+        before, after = pads[axis]
+        own = before if start == 0 else 0, after if stop == size else 0
         tile = b.slice(node.x, axis, start, stop)
         tiles.append(b.pad(tile, [*pads[:axis], own, *pads[axis + 1 :]], value))
     return b.concat(tiles, axis)

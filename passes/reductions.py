@@ -107,7 +107,8 @@ def reduce_by_halves(node: Node, target: Target, b: Builder) -> Tensor:
     for axis in _axes(node):
         odd = []
         while (size := y.shape[axis]) > 1:
-            half = (size + (op == "Max")) // 2  # a maximum may see the middle twice
+            # A maximum may see the middle twice.
+            half = (size + 1) // 2 if op == "Max" else size // 2
             if 2 * half < size:
                 odd.append(b.slice(y, axis, half, half + 1))
             y = b.op(op, b.slice(y, axis, 0, half), b.slice(y, axis, size - half, size))

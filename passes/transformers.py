@@ -69,16 +69,22 @@ def split_projection(node: Node, target: Target, b: Builder) -> list[Tensor] | N
         y = b.reshape(y, *x.shape[:axis], len(part[1]), *x.shape[axis + 1 :])
         if len(part[1]) == 1 and part[0] == 0:  # five axes would not build
             y = b.reshape(y, *x.shape[:axis], *x.shape[axis + 1 :])
-            y = b.transpose(y, *(each - (each > axis) for each in perm[1:]))
+            y = b.transpose(y, *(each - 1 if each > axis else each for each in perm[1:]))
         else:
             y = b.transpose(y, *perm)
         results.append(b.reshape(y, *output.shape))
     return results
 
 
+def _are_attention_scores(x: Tensor) -> bool:
+    """Their heads are channels, before the Softmax and after it."""
+    product = x.made_by("MatMul")
+    return bool(x.made_by("Softmax") or (product and all(t.data is None for t in product.inputs)))
+
+
 def _is_map(x: Tensor, depth: int = 0) -> bool:
     """Whether x has the layout of a convolution's result."""
-    if x.made_by("Conv", "Gather"):
+    if x.made_by("Conv", "Gather") or (x.rank == 4 and _are_attention_scores(x)):
         return True
     node = x.made_by("Reshape", "Slice", "Concat", *UNARY, *BINARY)
     alike = [t for t in node.inputs if t.rank == 4 and t.shape[1] == x.shape[1]] if node else []

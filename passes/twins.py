@@ -37,5 +37,5 @@ def _are_twins(one: Node, other: Node) -> bool:
 @rule("Max", "Min", "Where", stage="simplify")
 def drop_empty_choice(node: Node, target: Target, b: Builder) -> Tensor | None:
     """Max(x, x) = Min(x, x) = Where(c, x, x) = x"""
-    x, *others = node.inputs[node.op == "Where" :]
+    x, *others = node.inputs[1:] if node.op == "Where" else node.inputs
     return x if set(others) == {x} and x.shape == node.y.shape else None

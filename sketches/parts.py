@@ -130,3 +130,10 @@ def standardized(s, x):
     """Each channel, over the batch too, with no epsilon."""
     centred = s.Sub(x, s.ReduceMean(x, [0, 2, 3]))
     return s.Div(centred, s.Pow(s.ReduceMean(s.Mul(centred, centred), [0, 2, 3]), 0.5))
+
+
+def listed(s, sides, channels, width):
+    """A detector's head: the positions of several maps, as one list of rows."""
+    maps = (s.conv(s.input(1, 8, side, side), 8, channels) for side in sides)
+    lists = (s.Reshape(s.Transpose(x, perm=[0, 2, 3, 1]), [1, -1, width]) for x in maps)
+    return s.Concat(*lists, axis=1)

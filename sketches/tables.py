@@ -8,8 +8,9 @@ from rknn_legalize.passes import RULES
 from rknn_legalize.reports.listings import bound_text, source_text
 from rknn_legalize.rewrite.rules import STAGES
 from rknn_legalize.targets import FAMILIES, LIMITS, TOOLKITS, Target, chips, measured, precisions_of
+from rknn_legalize.targets.traps.register import TRAPS
 
-EACH_FAMILY = [Target.of(family) for family in FAMILIES]
+EACH_FAMILY = [Target.of(family, toolkit=TOOLKITS[0]) for family in FAMILIES]
 DOCS = Path(__file__).parent.parent / "docs"
 
 
@@ -59,17 +60,29 @@ def releases() -> str:
         changes: dict[str, list[str]] = {}
         for key, _, other in (cell for cell in cells if cell[1] != cell[2]):
             changes.setdefault(other.replace("none", "no"), []).append(key)
-        rows += [
-            (form, "; ".join(f"{at} on {', '.join(keys)}" for at, keys in changes.items()))
-        ] * bool(changes)
+        if changes:
+            places = (f"{at} on {', '.join(keys)}" for at, keys in changes.items())
+            rows.append((form, "; ".join(places)))
     for limit, row in measured("bounds", old).items():
         others = [
             f"{n} on {family}"
             for family, n in row.items()
             if n != measured("bounds", new)[limit].get(family)
         ]
-        rows += [(f"`{limit}`", ", ".join(others))] * bool(others)
+        if others:
+            rows.append((f"`{limit}`", ", ".join(others)))
     return table(("Form or limit", f"With {old}"), rows)
+
+
+def traps() -> str:
+    messages = {each.name: each for group in TRAPS.values() for each in group}
+    rows = []
+    for name in sorted(measured("traps")):
+        seen = (measured("traps", release)[name] for release in TOOLKITS)
+        cells = ["all" if len(each) == len(FAMILIES) else ", ".join(each) for each in seen]
+        effect = messages[name].violation.message if name in messages else "a rule avoids it"
+        rows.append((f"`{name}`", effect, *cells))
+    return table(("Trap", "What happens", *(f"With {release}" for release in TOOLKITS)), rows)
 
 
 def rules() -> str:
@@ -83,7 +96,7 @@ def rules() -> str:
     return "\n".join(f"### {file}.py\n\n{table(head, rows)}" for file, rows in sections.items())
 
 
-TABLES = {each.__name__: each for each in (families, limits, operators, releases, rules)}
+TABLES = {each.__name__: each for each in (families, limits, operators, releases, traps, rules)}
 
 
 def refreshed(text: str) -> str:

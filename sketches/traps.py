@@ -73,6 +73,14 @@ MISCOMPILED = {
     "dead-channel-padded": of_case("precompute-dead-channels"),
 }
 TRAPS = MISCOMPILED | {
+    "tensor-on-both-sides": of_case("isolate-factor"),
+    "square-between-products": on_input(
+        lambda s, x: s.MatMul(s.Mul(y := s.MatMul(x, s.noise(32, 24)), y), s.noise(24, 8)),
+        1,
+        20,
+        32,
+    ),
+    "transposes-joined": lambda: sketch(lambda s: parts.listed(s, (80, 40, 20), 20, 10)),
     "uncalibrated-scalar": on_input(also_quantized(lambda s, x: s.Mul(x, s.input())), 1, 8, 4, 4),
     "deviation-over-batch": after(parts.standardized, 2, 16, 6, 5),
     "mean-of-far-axes": on_input(op("ReduceMean", [1, 3]), 5, 3, 17, 2, 4),

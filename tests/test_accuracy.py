@@ -98,9 +98,9 @@ def test_config_that_sets_the_type_is_left_alone(build):
     ("flags", "message"),
     [
         (["--config", "quantised_method=layer"], "quantized_method"),
-        (["--config", "target_platform=rk3588"], "contradicts"),
+        (["--config", "target_platform=rk3588"], "--platform is rv1106"),
         (["--config", "std_values=[[2,2,2]]", "--std", "3"], "contradicts"),
-        (["--config", "quantized_dtype=w16a16i_dfp", "--precision", "int8"], "contradicts"),
+        (["--config", "quantized_dtype=w16a16i_dfp", "--precision", "int8"], "--precision is int8"),
         (["--input-shape", "in0=1x8x8x8", "--input-shape", "in0=1x8x4x4"], "cannot switch"),
     ],
 )

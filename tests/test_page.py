@@ -34,9 +34,8 @@ def test_browser_shows_the_report_with_names_as_text(model, tmp_path):
     flags = (
         "--headless --disable-gpu --no-first-run --disable-background-networking --dump-dom".split()
     )
-    flags += ["--disable-component-update", f"--user-data-dir={tmp_path}"] + ["--no-sandbox"] * (
-        os.geteuid() == 0
-    )
+    flags += ["--disable-component-update", f"--user-data-dir={tmp_path}"]
+    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
     dom = subprocess.run(
         [browser, *flags, path.as_uri()], capture_output=True, text=True, check=True
     ).stdout

@@ -41,9 +41,10 @@ def barrier(b: Builder, x: Tensor, firm: bool = False) -> Tensor:
 
     It may still move a Reshape across, unless the barrier is `firm`: a kernel of three taps.
     """
-    image, taps = as_map(b, unmasked(x) if firm else x), [0.0, 1.0, 0.0] if firm else [1.0]
-    weight, pads = np.tile(taps, (image.shape[1], 1, 1, 1)), [0, firm] * 2
-    return b.reshape(b.Conv(image, weight, group=len(weight), pads=list(map(int, pads))), *x.shape)
+    image = as_map(b, unmasked(x) if firm else x)
+    taps, pads = ([0.0, 1.0, 0.0], [0, 1, 0, 1]) if firm else ([1.0], [0, 0, 0, 0])
+    weight = np.tile(taps, (image.shape[1], 1, 1, 1))
+    return b.reshape(b.Conv(image, weight, group=len(weight), pads=pads), *x.shape)
 
 
 def pool_barrier(b: Builder, x: Tensor) -> Tensor:

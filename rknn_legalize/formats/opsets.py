@@ -157,7 +157,7 @@ def _surplus_input(b: Builder, call: Call) -> Tensor | None:
     layer = b.op(call.op, *call.inputs, **call.attrs).producer
     if not layer or not layer.static or (window := window_of(layer)).dilated:
         return layer.y if layer else None
-    lag = (mode == "SAME_LOWER") + (call.op == "Conv")
+    lag = (1 if mode == "SAME_LOWER" else 0) + (1 if call.op == "Conv" else 0)
     skips = [max((-axis.giving(axis.out).after - lag) // 2, 0) for axis in window.axes]
     if not any(skips):
         return layer.y

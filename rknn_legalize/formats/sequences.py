@@ -16,7 +16,8 @@ def items_of(b: Builder, sequence: Tensor) -> list[Tensor] | None:
     for edit in reversed(edits):
         inserts = edit.kind == "SequenceInsert"
         given = edit.input(2 if inserts else 1)
-        if (position := given.scalar if given else len(items) - (not inserts)) is None:
+        end = len(items) if inserts else len(items) - 1
+        if (position := given.scalar if given else end) is None:
             return None
         if inserts:
             items.insert(int(position), edit.inputs[1])

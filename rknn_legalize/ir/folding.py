@@ -109,7 +109,8 @@ def runs_with_its_types(node: Node, evaluate: Evaluate) -> bool:
     )
     if moves or node.domain or node.captured or not node.static or node.kind in FORMULAS:
         return True
-    if not node.inputs or node.y.dtype == node.inputs[node.kind == "Where"].dtype == FLOAT:
+    values = node.inputs[1:] if node.kind == "Where" else node.inputs
+    if not values or node.y.dtype == values[0].dtype == FLOAT:
         return True
     return tried(node, evaluate) is not None
 

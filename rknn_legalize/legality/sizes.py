@@ -8,6 +8,7 @@ from rknn_legalize.ir.integers import round_up
 from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, permutation_of, reduced_axes
 from rknn_legalize.ir.window import CONVOLUTIONS
 from rknn_legalize.targets import Target, chips, forms
+from rknn_legalize.targets.concats import ragged_channels
 from rknn_legalize.targets.transposes import transpose_fits
 from rknn_legalize.targets.violation import Violation, at_most
 
@@ -20,6 +21,8 @@ MAX_SCORE_STEPS = 4  # before attention's Softmax: a scale, a cap, a bias and a 
 def size_violations(node: Node, target: Target) -> Iterator[Violation]:
     if node.kind in ("MaxPool", "GlobalMaxPool") and node.x.rank == 4:
         yield from at_most(target, "pool.buffer", "the buffer that it needs", pool_buffer(node))
+    if node.kind == "Concat" and node.y.rank == 3 and node.y.dtype.kind == "f":
+        yield from at_most(target, "concat.channels", "the joined axis", ragged_channels(node))
     match node.kind:
         case "Transpose" if not _part_of_attention(node):
             yield from _transposing(node.x.shape, permutation_of(node), target)
@@ -115,7 +118,7 @@ def _product_violations(node: Node, target: Target) -> Iterator[Violation]:
 
 
 def _layer_violations(node: Node, target: Target) -> Iterator[Violation]:
-    shapes = [node.y.shape] + [node.x.shape] * (node.x.rank == node.y.rank)
+    shapes = [tensor.shape for tensor in (node.y, node.x) if tensor.rank == node.y.rank]
     batch, channels, *_, width = map(max, zip(*shapes, strict=True))
     if node.kind in POOLS:
         yield from at_most(target, "pool.width", "width", width)

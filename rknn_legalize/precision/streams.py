@@ -79,7 +79,8 @@ class _Streams:
                 seen |= stream[0]
                 width = norm.x.shape[-1]
                 turn = _turn(width) if turned else np.eye(width)
-                centring = np.eye(width) - (norm.kind != "RMSNorm") / width
+                mean = 0 if norm.kind == "RMSNorm" else 1 / width
+                centring = np.eye(width) - mean
                 self.matrices |= dict.fromkeys(stream[1], (centring @ turn, turn.T))
 
     def times(self, tensor: Tensor, matrix: np.ndarray) -> Tensor:

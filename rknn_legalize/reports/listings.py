@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
-from rknn_legalize.targets import FAMILIES, UNBOUNDED, Target
+from rknn_legalize.targets import FAMILIES, TOOLKITS, UNBOUNDED, Target
 from rknn_legalize.targets.limits import LIMITS, MANUAL, MEASURED, Limit
 
 
@@ -29,7 +29,7 @@ def _entry(name: str, text: str) -> str:
 
 def limits_listing(platform: str | None, toolkit: str | None) -> str:
     chips = [platform] if platform else FAMILIES
-    entries, targets = [], [Target.of(chip, toolkit=toolkit) for chip in chips]
+    entries, targets = [], [Target.of(chip, toolkit=toolkit or TOOLKITS[0]) for chip in chips]
     for limit in LIMITS.values():
         sentence = ": ".join(filter(None, (limit.sentence, bound_text(limit, targets))))
         entries.append(_entry(limit.id, f"{sentence} ({source_text(limit)})"))

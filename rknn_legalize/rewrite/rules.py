@@ -42,7 +42,7 @@ class Rule:
         limits = {*LIMITS, *(limit.partition(".")[0] for limit in LIMITS)}
         misspelt = [op for op in self.ops if op not in FORMULAS and not schema_of(op)]
         misspelt += [limit for limit in self.repairs if limit not in limits]
-        misspelt += [self.stage] * (self.stage not in STAGES)
+        misspelt += [] if self.stage in STAGES else [self.stage]
         if misspelt:
             raise ValueError(f'the rule {self.id} names "{misspelt[0]}", which does not exist')
 

@@ -119,6 +119,8 @@ _RECORDS = (
           MEASURED, _SHRINK),
     Limit("transpose.size", "A Transpose is within the sizes that were seen to build", MEASURED,
           _SHRINK),
+    Limit("concat.channels", "Rows that a Concat of lists joins unevenly; the file grows by their "
+          "square", MEASURED, _SHRINK, 1024),
     Limit("softmax.positions", "Positions at which a Softmax is taken", MEASURED, _SHRINK),
     Limit("softmax.single", "A Softmax is over more than one value", MEASURED,
           "remove it: its result is always 1"),
@@ -139,6 +141,7 @@ _RECORDS = (
           MEASURED, _SEARCH),
     Limit("optimizer.repeat", "No Concat beside a Reshape reads one tensor twice", MEASURED,
           _SEARCH),
+    Limit("optimizer.merge", "No long list is joined from transposed maps", MEASURED, _SEARCH),
     Limit("optimizer.reshape", "No per-channel scale stands between a Reshape and its undoing",
           MEASURED, _SEARCH),
     Limit("optimizer.where", "A Where chooses between whole tensors", MEASURED, _SEARCH),

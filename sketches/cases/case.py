@@ -24,7 +24,7 @@ class Case:
         return s.model(self.draw(s, s.features(*self.shape)))
 
     def result(self, **more):
-        model, plan = self.model(), Plan()
+        model, plan = self.model(), Plan(approximate=self.options.get("approximate", False))
         if self.rule and RULES[self.rule].stage in ("remedy", "memory"):
             plan = plan.applying(Remedy(model.graph.node[-1].name, self.rule, self.way, "a test"))
         if self.options.get("approximate"):

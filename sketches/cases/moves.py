@@ -9,6 +9,7 @@ from sketches.parts import (
     column_with_row,
     conv,
     flags,
+    listed,
     op,
     patches,
     requantized,
@@ -234,3 +235,28 @@ case("shield-float-inputs", lambda s, x: [requantized(s, x), s.Tanh(s.input(4, 3
 
 
 case("drop-empty-choice", lambda s, x: s.Max(s.Tanh(x), s.Tanh(x)))
+
+
+def gram(s, x):
+    rows = s.Reshape(x, [1, 16, 240])
+    return s.MatMul(rows, s.Transpose(rows, perm=[0, 2, 1]))
+
+
+def joined_unevenly(s, x):
+    parts = (s.conv(x, 16, channels) for channels in (12, 14, 2))
+    rows = (s.Reshape(s.Transpose(part, perm=[0, 2, 3, 1]), [1, -1, 2]) for part in parts)
+    return s.Tanh(s.Concat(*rows, axis=1))
+
+
+def across_heads(s, x):
+    scores = s.Transpose(s.MatMul(x, s.features(1, 4, 20, 12)), perm=[0, 2, 3, 1])
+    return s.Transpose(s.MatMul(scores, s.noise(4, 4)), perm=[0, 3, 1, 2])
+
+
+case("isolate-factor", gram)
+case("join-along-width", joined_unevenly, shape=(1, 16, 15, 15))
+case(
+    "join-along-height", joined_unevenly, shape=(1, 16, 15, 15), options=without("join-along-width")
+)
+case("shield-turned-parts", lambda s, x: [x, listed(s, (80, 40), 20, 10)], platform="rv1106")
+case("linear-as-conv heads", across_heads, shape=(1, 4, 12, 20), ends_with=["MatMul", "Conv"])

@@ -102,3 +102,12 @@ for reverse in (0, 1):
         shape=(3, 4, 5, 1),
     )
 case("hardmax-over-channels", lambda s, x: s.Hardmax(s.Flatten(x)), shape=(1, 8, 6, 10), **FULL)
+case("root-of-squares", lambda s, x: s.Sqrt(s.Add(s.ReduceSum(s.Mul(x, x), [1]), 1e-5)))
+
+
+def magnitude(s, x):
+    real, imaginary = s.conv(x, 16, 8), s.conv(x, 16, 8)
+    return s.Sqrt(s.Add(s.Mul(real, real), s.Mul(imaginary, imaginary)))
+
+
+case("magnitude-by-rotations", magnitude)

@@ -9,6 +9,9 @@ from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, merged, permutatio
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
 
+MOST_STEPS_APART = 12  # a linear layer, a scale, a mask and a Softmax, with the moves between them
+LONGEST_TURNED_LIST = 8192  # rows; the register that overflows has 13 bits
+
 
 @avoid("softmax-after-where", "Softmax", "the toolkit fuses it with the Where, on the CPU")
 def _follows_a_where(softmax: Node) -> object:
@@ -289,3 +292,50 @@ def _stands_between_transposes(transpose: Node) -> object:
     passed = (*RESHAPES, *ELEMENTWISE)
     followed = any(reader.kind == "Transpose" for reader in transpose.y.ahead(*passed).readers)
     return followed and transpose.x.behind(*passed).made_by("Transpose")
+
+
+def _reaches(source: Tensor, y: Tensor, steps: int = MOST_STEPS_APART) -> bool:
+    level = {y}
+    for _ in range(steps):
+        if source in level:
+            return True
+        level = {x for each in level if each.producer for x in each.producer.inputs}
+    return False
+
+
+def shared_factor(matmul: Node) -> int | None:
+    """The position of a factor whose values the other factor is made from."""
+    if any(factor.data is not None for factor in matmul.inputs):
+        return None
+    sources = [factor.behind("Transpose", *RESHAPES) for factor in matmul.inputs]
+    layers = (source.made_by("Conv") for source in sources)
+    if any(layer and layer.attrs["group"] == layer.y.shape[1] for layer in layers):
+        return None  # a depthwise layer keeps them apart
+    for own, other in ((1, 0), (0, 1)):
+        if _reaches(sources[own], sources[other]):
+            return own
+    return None
+
+
+@avoid("tensor-on-both-sides", "MatMul", "the compiler crashes if one tensor reaches both factors")
+def _has_a_shared_factor(matmul: Node) -> object:
+    return shared_factor(matmul) is not None
+
+
+@avoid("square-between-products", "Mul", "the toolkit hangs on a square between linear layers")
+def _squares_between_products(mul: Node) -> object:
+    feeds_one = any(_is_linear(reader.y) for reader in mul.y.readers if reader.kind == "MatMul")
+    return mul.x is mul.inputs[1] and _is_linear(mul.x) and feeds_one
+
+
+@avoid(
+    "transposes-joined",
+    "Concat",
+    "the toolkit merges the Transposes of its parts into one that overflows",
+    "optimizer.merge",
+)
+def _joins_transposed_maps(concat: Node) -> object:
+    y = concat.y
+    turned = all(part.behind(*RESHAPES).made_by("Transpose") for part in concat.inputs)
+    is_list = y.rank == 3 and concat.attrs["axis"] % 3 == 1 and y.dtype == FLOAT
+    return is_list and turned and y.shape[1] > LONGEST_TURNED_LIST

@@ -40,8 +40,10 @@ def _cuts_only_the_first_axis(cut: Node) -> bool:
 @avoid("six-axes", "Gather", "the toolkit fails on it with so many axes", "tensor.rank")
 def _picks_from_six_axes(gather: Node) -> object:
     x = gather.x
-    last_of_five = x.rank == 5 and x.shape[0] > 1 and gather.attrs["axis"] % 5 == 4
-    return (x.rank > 5 or last_of_five) and gather.data(1) is not None and x.dtype == FLOAT
+    last_of_five = x.rank == 5 and min(x.shape[:2]) > 1 and gather.attrs["axis"] % 5 == 4
+    first_of_input = x.rank == 5 and not x.producer and gather.attrs["axis"] % 5 == 0
+    is_such = x.rank > 5 or last_of_five or first_of_input
+    return is_such and gather.data(1) is not None and x.dtype == FLOAT
 
 
 @avoid("six-axes-joined", "Concat Split", "the toolkit fails on it with six axes", "tensor.rank")
