@@ -20,7 +20,8 @@ def _standardized_channels(b: Builder, x: Tensor, norm: Node, target: Target) ->
     """A dense I - 1/n matrix would centre in one layer, but int8 rounds its small entries away."""
     channels = x.shape[1]
     if norm.op != "RMSNorm":
-        x = b.Add(x, pointwise(b, x, np.full((1, channels), -1 / channels)))
+        # As an Add, the toolkit tries to merge it into the Conv, and can fail.
+        x = b.Sub(x, pointwise(b, x, np.full((1, channels), 1 / channels)))
     return Averaging.of_channels(b, x).normalized(x, norm.attrs["epsilon"], target)
 
 

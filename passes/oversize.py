@@ -10,7 +10,7 @@ from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import even_parts, largest_divisor
 from rknn_legalize.ir.operators import ELEMENTWISE, pads_of, slices_of
 from rknn_legalize.ir.window import WINDOW_OPS, Axis, window_attributes, window_of
-from rknn_legalize.legality.sizes import LAYERS
+from rknn_legalize.legality.sizes import LAYERS, has_heads
 from rknn_legalize.passes.blocks.maps import MODERATE_WIDTH, barrier
 from rknn_legalize.passes.blocks.patterns import with_constant
 from rknn_legalize.rewrite.rules import rule
@@ -158,7 +158,8 @@ def split_matmul(node: Node, target: Target, b: Builder) -> Tensor:
     x = b.transpose(x, 1, 0) if attrs.get("transA") else x
     matrix = b.transpose(matrix, 1, 0) if attrs.get("transB") else matrix
     depth, columns = matrix.shape[-2:]
-    steps = even_parts(depth, depth if matrix.data is not None else target.bound("matmul.depth"))
+    limits = ["matmul.depth", "matmul.head_depth"] if has_heads(node) else ["matmul.depth"]
+    steps = even_parts(depth, depth if matrix.data is not None else min(map(target.bound, limits)))
     alpha, bias = attrs.get("alpha", 1.0), node.input(2)
     bias = bias and b.Expand(b.Mul(bias, attrs["beta"]), np.array([columns]))
     parts = []

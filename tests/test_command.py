@@ -169,6 +169,35 @@ def test_data_that_the_input_reads_is_never_written_over():
     assert Path("out.onnx.data").read_bytes() == weights
 
 
+def test_job_needs_nothing_that_windows_lacks():
+    without = """
+import os, signal, sys
+del signal.SIGPIPE, os.O_DIRECTORY, os.fchmod
+def refusing(call):
+    def checked(path, *values, **options):
+        assert not any("dir_fd" in key and value for key, value in options.items())
+        assert not os.path.isdir(path)
+        return call(path, *values, **options)
+    return checked
+import rknn_legalize.formats.save as save, types
+save.os = types.SimpleNamespace(**vars(os))
+for name in ("open", "replace", "rename"):
+    setattr(save.os, name, refusing(getattr(os, name)))
+from rknn_legalize.cli import run
+run()
+"""
+    onnx.save(onnx.load(EXAMPLE), "in.onnx", save_as_external_data=True, location="weights")
+    subprocess.run([sys.executable, "-c", without, "in.onnx", *OUT], check=True)
+    assert_close(evaluate(onnx.load("out.onnx")), evaluate(onnx.load(EXAMPLE)))
+
+
+def test_all_missing_shapes_are_named_at_once(capsys):
+    onnx.save(sketch(lambda s: s.Add(s.input(1, 8, "H"), s.input(1, 8, "W"))), "in.onnx")
+    main(["in.onnx", *OUT])
+    text = "".join(capsys.readouterr())
+    assert "in0=" in text and "in1=" in text
+
+
 def test_replaced_file_keeps_its_mode():
     os.chmod("in.onnx", 0o600)
     assert main(["in.onnx", "in.onnx", "-p", "rk3588"]) == 0

@@ -128,7 +128,7 @@ def test_no_written_model_differs_from_the_expected_outputs(platform):
     assert not [
         case.name for case in wrong if agrees(evaluate(*frozen(case)), data_of(case)[1], case)
     ]
-    assert {case.name for case in wrong} <= DISPUTED or OLDER
+    assert {case.name for case in wrong} <= DISPUTED
     known = {
         op for op in OPS - NO_CASES - ONLY_WITH_NAN if schema_of(op, onnx.defs.onnx_opset_version())
     }

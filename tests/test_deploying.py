@@ -1,8 +1,10 @@
 """From pictures to files for the board: --data, --rknn, --memory and host parts in C."""
 
 import ctypes
+import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -115,18 +117,81 @@ def test_readme_takes_a_classifier_to_an_rknn_file(
     assert main(readme_command("resnet18.rknn")) == 0
     out = capsys.readouterr().out
     assert Path("resnet18.rknn").read_bytes().startswith(b"RKNN")
-    assert "1x32x32x3  NHWC" in out and "uint8 pixels" in out and "is 2-D int8" in out
-    assert out.count("top-1 agreement 100%") == 2
+    assert "1x32x32x3  NHWC" in out and "uint8 pixels" in out
+    assert "7 samples read" in out and "2-D" not in out
     assert "was confirmed" in out.splitlines()[-1]
 
 
-def test_readme_takes_a_detector_to_an_rknn_file(toolkit_python, monkeypatch, capsys):
+def test_detectors_scores_are_split_off_in_the_rknn_file(toolkit_python, monkeypatch, capsys):
     monkeypatch.setenv("RKNN_TOOLKIT_PYTHON", toolkit_python)
     head = CASES["decode-boxes-per-scale"].draw
     onnx.save(sketch(lambda s: head(s, s.conv(s.input(1, 3, 12, 20), 3, 16))), "yolov8n.onnx")
     draw_pictures()
-    assert main(readme_command("yolov8n.rknn")) == 0
+    command = "yolov8n.onnx legal.onnx -p rv1106 --data pictures --std 255 --letterbox"
+    assert main([*command.split(), "--split-outputs", "--rknn", "yolov8n.rknn"]) == 0
     assert Path("yolov8n.rknn").exists() and "(scores)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("example", ["detector", "listener"])
+def test_readme_deploys_its_example(example, toolkit_python, monkeypatch):
+    monkeypatch.setenv("RKNN_TOOLKIT_PYTHON", toolkit_python)
+    script = Path(__file__).parent.parent / "examples" / f"{example}.py"
+    subprocess.run([sys.executable, script], check=True)
+    assert main(readme_command(f"{example}.onnx")) == 0
+    report = json.loads(Path(f"{example}_board", "report.json").read_text())
+    assert report["search"]["met"] and not report["compiled"]["cpu_layers"]
+
+
+def test_linked_class_folders_are_read_whatever_lies_beside_them():
+    for name in ("elsewhere", "pictures/cats"):
+        Path(name).mkdir()
+        for index in range(3):
+            Image.new("RGB", (9, 9), (index, 0, 0)).save(f"{name}/{index}.png")
+    Path("pictures/dogs").symlink_to(Path("elsewhere").resolve())
+    np.save("pictures/labels.npy", np.arange(6))
+    read = run(NCHW, data="pictures").report.data
+    assert (read.samples, read.passed_over) == (6, 1)
+
+
+def test_pictures_are_resized_without_antialiasing_as_by_the_toolkit():
+    stripes = np.zeros((24, 36, 3), np.uint8)
+    stripes[:, 1::3] = 240
+    Image.fromarray(stripes).save("pictures/stripes.png")
+    assert (samples()[0] == 240).all()
+
+
+def test_mean_and_std_go_to_the_picture_alone():
+    model = sketch(lambda s: s.Mul(s.input(1, 3, 8, 8), s.input(1, 3, 8, 8)))
+    levels = np.random.default_rng(0).integers(0, 256, (4, 1, 3, 8, 8))
+    np.savez("told.npz", in0=levels.astype(np.uint8), in1=levels / 255)
+    ports = run(model, data="told.npz", std=255).report.ports
+    assert [port.pixels for port in ports] == [True, False, False]
+    np.savez("alike.npz", in0=levels / 255, in1=levels / 255)
+    with pytest.raises(UsageError, match="unclear which"):
+        run(model, data="alike.npz", std=255)
+
+
+def test_scale_of_an_output_is_the_step_of_the_simulator(toolkit_python):
+    model = sketch(lambda s: s.Sigmoid(s.Sub(s.Mul(s.features(1, 8, 16, 16), 0.3), 2.0)))
+    data = [feeds_for(model, seed) for seed in range(6)]
+    result = run(model, "rv1106", data=data, rknn=True, toolkit_python=toolkit_python)
+    with result.simulator() as simulated:
+        (values,) = simulated(data[0]).values()
+    port = result.report.ports[-1]
+    levels = values / port.scale + port.zero_point
+    assert np.abs(levels - np.rint(levels)).max() < 0.01 and np.ptp(levels) < 256
+    assert port.layout == "NC1HWC2"
+
+
+def test_scores_are_found_behind_joined_and_reshaped_levels():
+    def level(s, side):
+        rows = s.Sigmoid(s.Transpose(s.features(1, 7, side, side), perm=[0, 2, 3, 1]))
+        boxes, scores = (s.Slice(rows, [start], [stop], [3]) for start, stop in ((0, 4), (4, 7)))
+        return s.Reshape(s.Concat(s.Mul(boxes, 640.0), scores, axis=3), [1, -1, 7])
+
+    model = sketch(lambda s: s.Concat(level(s, 8), level(s, 4), axis=1))
+    (boxes, scores), (want,) = evaluate(run(model, split_outputs=True).model), evaluate(model)
+    assert_close([boxes, scores], [want[..., :4], want[..., 4:]])
 
 
 @pytest.mark.parametrize(
@@ -190,16 +255,46 @@ def test_what_inputs_and_outputs_cut_away_is_written_with_its_dynamic_shapes():
     assert evaluate(result.head, {"in0": np.ones((1, 8, 77), "f")})[0].shape == (1, 8, 77)
 
 
-def test_host_tail_in_c_computes_the_same():
-    pytest.importorskip("emx_onnx_cgen")
+def test_head_and_tail_in_c_link_together_and_keep_names_as_text(capsys):
     if not shutil.which("gcc"):
         pytest.skip("gcc is absent")
-    onnx.save(
-        model := sketch(lambda s: s.Mul(s.LogSoftmax(s.features(1, 8, 4, 4), axis=1), s.noise(4))),
-        "in.onnx",
-    )
-    assert main(["in.onnx", "out.onnx", "-p", "rv1106", "--host-tail", "tail.c"]) == 0
-    subprocess.run(["gcc", "-shared", "-fPIC", "tail.c", "-o", "tail.so", "-lm"], check=True)
-    (middle,), got = evaluate(onnx.load("out.onnx"), feeds_for(model)), np.zeros((1, 8, 4, 4), "f")
-    ctypes.CDLL("./tail.so").tail(*(ctypes.c_void_p(each.ctypes.data) for each in (middle, got)))
-    assert_close([got], evaluate(model))
+    model = sketch(lambda s: s.LogSoftmax(s.conv(s.Sin(s.input(1, 8, 4, 4)), 8, 8), axis=1))
+    model.doc_string = model.graph.name = model.graph.node[-1].name = "*/ int intruder; /*"
+    model.graph.output[0].name = model.graph.node[-1].output[0] = model.doc_string
+    onnx.save(model, "in.onnx")
+    parts = ["--host-head", "my head.c", "--host-tail", "2-tail.c", "--report", "report.json"]
+    assert main(["in.onnx", "out.onnx", "-p", "rv1106", *parts]) == 0
+    subprocess.run("gcc -shared -fPIC *.c -o both.so -lm", shell=True, check=True)
+    library, records = ctypes.CDLL("./both.so"), json.loads(Path("report.json").read_text())
+
+    def call(record, x):
+        y, function = np.zeros_like(x), getattr(library, record["function"])
+        assert function(*(ctypes.c_void_p(each.ctypes.data) for each in (x, y))) == 0
+        return y
+
+    (head, tail), main_part = records["host_parts"], onnx.load("out.onnx")
+    feeds = {main_part.graph.input[0].name: call(head, feeds_for(model)["in0"])}
+    assert_close([call(tail, *evaluate(main_part, feeds))], evaluate(model))
+    assert not hasattr(library, "intruder") and tail["c_error"] < 1e-5
+
+
+HOST_OPERATORS = {
+    "sum of large exponentials": lambda s, x: s.ReduceLogSumExp(s.Mul(x, 100.0), [1]),
+    "best class": lambda s, x: s.ArgMax(x, axis=1),
+    "broadcast": lambda s, x: s.Div(s.Exp(x), s.Add(s.Abs(s.noise(8, 1, 4)), 1.0)),
+    "moves": lambda s, x: s.Concat(
+        s.Transpose(s.Slice(x, [7], [0], [1], [-2])), s.noise(4, 4, 4, 1), axis=3
+    ),
+    "product": lambda s, x: s.MatMul(x, s.Transpose(x, perm=[0, 1, 3, 2])),
+    "choice": lambda s, x: s.Where(s.Greater(x, 0.1), s.Floor(x), s.Sqrt(s.Abs(x))),
+}
+
+
+@pytest.mark.parametrize("name", HOST_OPERATORS)
+def test_c_is_compiled_and_compared(name):
+    if not shutil.which("gcc"):
+        pytest.skip("gcc is absent")
+    model = sketch(lambda s: HOST_OPERATORS[name](s, s.Sin(s.features(1, 8, 4, 4))))
+    result = run(model, "rv1106", host_tail=True)
+    result.save("out.onnx", tail="tail.c")
+    assert result.report.host_parts[0].c_error < 1e-5

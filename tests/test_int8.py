@@ -111,10 +111,34 @@ def test_approximation_saturates_outside_its_range():
 
 
 def test_result_that_needs_the_newer_runtime_is_warned_of():
-    model = sketch(lambda s: s.LayerNormalization(s.features(1, 8, 6, 12), np.ones(12)))
+    model = sketch(lambda s: s.Pow(s.Add(s.Abs(s.features(1, 8, 6, 12)), 1.0), 0.3))
     (warning,) = run(model, "rv1106").report.warnings
     assert "CPU Pow" in warning and "--toolkit 2.3.2" in warning
     assert not run(model, "rv1106", toolkit="2.3.2").report.fits
+
+
+@pytest.mark.parametrize("size", [0, 1e-12, 1e-4, 1, 1e4, 1e12])
+def test_norm_needs_neither_pow_nor_data_and_holds_on_any_input(size):
+    model = sketch(lambda s: s.LayerNormalization(s.input(1, 6, 96), s.noise(96)))
+    result, report = run(model, "rv1106", toolkit="2.3.2")
+    assert report.fits and "Pow" not in ops(result)
+    x = feeds_for(model)["in0"] * np.float32(size)
+    x[0, 0, 1:] = 0  # one channel holds it all
+    assert_close(evaluate(result, {"in0": x}), evaluate(model, {"in0": x}))
+
+
+def test_untuned_figure_is_the_plain_runs():
+    model, data = TUNABLE["Relu"], data_for(TUNABLE["Relu"])
+    tuned, plain = (run(model, data=data, tune_int8=on).report.int8 for on in (True, False))
+    assert tuned.untuned == plain.outputs
+
+
+def test_approximation_covers_a_rare_sample():
+    model = sketch(lambda s: s.Sin(s.input(1, 1, 8, 8)))
+    data = [{"in0": np.random.default_rng(seed).random((1, 1, 8, 8), "f")} for seed in range(50)]
+    data[7]["in0"] += 5
+    result = run(model, "rv1106", approximate=True, data=data)
+    assert_close(evaluate(result.model, data[7]), evaluate(model, data[7]), 0.01)
 
 
 def levels(s, *shape):

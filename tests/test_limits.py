@@ -65,6 +65,7 @@ MODELS = {
     "pool.pad": pool(kernel_shape=[19, 19], pads=[9] * 4),
     "pool.ceil_mode": pool(kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1),
     "pool.counted_padding": pool("AveragePool", kernel_shape=[3, 3], pads=[1] * 4),
+    "matmul.head_depth": sketch(lambda s: s.MatMul(s.input(2, 8, 1100), s.input(2, 1100, 8))),
     "matmul.depth": sketch(lambda s: s.MatMul(s.input(2, 9000), s.input(9000, 2))),
     "transpose.size": CASES["tile-transpose"].model(),
     "softmax.single": sketch(lambda s: s.Softmax(s.input(1, 4, 1))),
@@ -83,6 +84,8 @@ MODELS = {
     "optimizer.numbers": traps.TRAPS["pad-lost-in-pool"](),
     "optimizer.float_input": traps.TRAPS["float-input-of-quantized-file"](),
     "optimizer.reshape": traps.TRAPS["scale-between-reshapes"](),
+    "optimizer.merge": traps.TRAPS["transposes-joined"](),
+    "concat.channels": CASES["join-along-width"].model(),
     "tensor.rank": traps.TRAPS["many-axes"](),
     "op.unsupported": sketch(lambda s: s.Atan(s.input(4))),
     "op.cpu": sketch(lambda s: s.Exp(s.input(4))),
@@ -100,7 +103,8 @@ def broken(model: onnx.ModelProto, family, **options):
 
 
 def test_every_limit_has_a_model():
-    assert set(LIMITS) <= MODELS.keys() | edges.BOUNDS.keys()
+    of_several_sizes = {"model.sizes"}  # in test_accuracy.py
+    assert set(LIMITS) - of_several_sizes <= MODELS.keys() | edges.BOUNDS.keys()
 
 
 @pytest.mark.parametrize("limit", MODELS)

@@ -43,4 +43,4 @@ def test_browser_shows_the_report_with_names_as_text(model, tmp_path):
     assert "Does not fit rv1103b (int8): 1 node left" in dom
     assert "&lt;script&gt;" in dom
     assert "<script" not in re.sub(r'title="[^"]*"', "", dom)
-    assert (dom.count("<svg"), dom.count('class="bar"')) == (2, 4)
+    assert (dom.count("<svg"), dom.count('class="bar"')) == (2, 1)

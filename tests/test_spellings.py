@@ -124,7 +124,7 @@ NORMS = {
 def test_norm_is_read_and_stays_on_the_npu_where_it_has_one(name):
     model = sketch(lambda s: NORMS[name](s, s.features(1, 16, 30)))
     assert not legalized(model, "rk3588").report.findings
-    assert {each.op for each in legalized(model, "rv1103b").report.findings} == {"Pow"}
+    assert {each.op for each in legalized(model, "rv1103b").report.findings} == {"Div"}
 
 
 def test_gelu_with_a_rounded_root_needs_no_erf_layer():

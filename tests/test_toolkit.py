@@ -13,6 +13,7 @@ from rknn_legalize.flow.sizes import verified
 from rknn_legalize.passes import RULES
 from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.targets import TOOLKITS, Target
+from rknn_legalize.toolkit import install
 from rknn_legalize.toolkit.findings import symptoms
 from rknn_legalize.toolkit.log import read_log
 from rknn_legalize.toolkit.regions import Regions
@@ -64,6 +65,24 @@ def test_builds_fail_alike_if_their_errors_differ_only_in_names_and_numbers():
     overflow = of("REGTASK: value 0x2cff exceeds 8191, name: conv1")
     assert overflow == of("REGTASK: value 0x2007 exceeds 255, name: pool")
     assert not overflow & of("illegal shape, name: conv1")
+
+
+def test_install_takes_no_cuda_and_keeps_the_wheels_pins():
+    declared = ["torch<=2.2.0,>=1.10.1", "opencv-python>=4.5", "protobuf==3.20.3"]
+    assert install.requirements(declared, "x86_64")[0].endswith("+cpu")
+    assert {declared[0], declared[2]} <= set(install.requirements(declared, "aarch64"))
+
+
+def test_install_refuses_a_python_without_wheels_before_it_fetches(monkeypatch, tmp_path):
+    monkeypatch.setattr(install, "PYTHONS", ((2, 7),))
+    with pytest.raises(install.Unsupported, match="needs Python"):
+        install.install(TOOLKITS[0], tmp_path / "toolkit")
+    assert not os.listdir(tmp_path)
+
+
+def test_release_defaults_to_the_installed_one(toolkit, monkeypatch):
+    monkeypatch.setenv("RKNN_TOOLKIT_PYTHON", toolkit.python)
+    assert run(EXAMPLE).report.toolkit == toolkit.version
 
 
 def test_region_holds_a_node_that_reads_nothing():

@@ -3,13 +3,18 @@
 import numpy as np
 import pytest
 
+from rknn_legalize.formats.files import read
 from rknn_legalize.targets import TOOLKITS, Target, measured
+from rknn_legalize.toolkit.recipe import Recipe
 from sketches import edges, parts, traps
 from sketches.harness import assert_builds, diagnose, fired, legalized, ops, run, simulates_rightly
-from sketches.sketch import sketch
+from sketches.sketch import feeds_for, sketch
+
+HANG_SECONDS = 3  # a probe that builds takes a fraction of one
 
 # These only steer the choice between forms that fit, or have no exact cure.
 NOT_REPAIRED = {"high-map", "unaligned-reshape", "infinite-constant", "uncalibrated-scalar"}
+NOT_REPAIRED |= {"short-vector-layer"}
 
 
 def victims(toolkit):
@@ -22,15 +27,30 @@ def victims(toolkit):
     }
 
 
-@pytest.mark.parametrize(("name", "family"), victims(TOOLKITS[0]).items())
+@pytest.mark.parametrize(("name", "family"), (victims(TOOLKITS[1]) | victims(TOOLKITS[0])).items())
 def test_probe_is_rewritten_into_an_equal_model(name, family):
     assert legalized(traps.TRAPS[name](), family).report.rewrites
 
 
-@pytest.mark.parametrize("name", victims(TOOLKITS[0]))
+@pytest.mark.parametrize("name", victims(TOOLKITS[1]) | victims(TOOLKITS[0]))
 def test_vendor_compiler_builds_the_repaired_probe(name, toolkit):
     family = victims(toolkit.version).get(name, "rk3588")
     assert_builds(toolkit, run(traps.TRAPS[name](), family, toolkit=toolkit.version))
+
+
+@pytest.mark.parametrize("name", sorted(traps.TRAPS.keys() - traps.MISCOMPILED.keys()))
+def test_trap_is_not_stale(name, toolkit):
+    """Its probe still fails, on a family that the profile names."""
+    families = sorted(measured("traps", toolkit.version)[name], key=lambda each: each != "rv1106")
+    targets = (Target.of(family, toolkit=toolkit.version) for family in families)
+    probe = read(traps.TRAPS[name]())
+
+    def fails(target):
+        build = toolkit.build(Recipe(probe, target, [feeds_for(probe.model)]), HANG_SECONDS)
+        return not build.runs_on(target) or build.log.cpu_layers
+
+    assert not families or any(map(fails, targets))
+    assert any(measured("traps", release)[name] for release in TOOLKITS)
 
 
 @pytest.mark.parametrize("name", traps.MISCOMPILED)

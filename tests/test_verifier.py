@@ -185,7 +185,7 @@ def test_data_from_a_file_or_a_folder(tmp_path):
     [
         ({"x": POSITIVE}, 'lacks the input "in0"; it has x'),
         ({"in0": POSITIVE, "y": POSITIVE}, '"y", which is not an input'),
-        ({"in0": POSITIVE[0]}, r"\[8, 4, 4\], and the model takes float32 \[1, 8, 4, 4\]"),
+        ({"in0": POSITIVE[0, :5]}, r"\[5, 4, 4\], and the model takes float32 \[1, 8, 4, 4\]"),
     ],
 )
 def test_data_that_does_not_match_is_named(arrays, message, tmp_path):

@@ -74,10 +74,11 @@ class Averaging:
     def _roughly_scaled(self, x: Tensor, floor: float) -> tuple[Tensor, Tensor, Tensor]:
         """m = mean |x| + floor, u = x / m, and (floor / m)^2"""
         b = self.b
-        size = b.Add(self.mean(b.Abs(x)), max(floor, TINY))
+        magnitude = self.mean(b.Abs(x))
+        size = b.Add(magnitude, max(floor, TINY))
         factor = b.Div(1.0, size)
         share = b.Mul(factor, floor)
-        return size, b.Mul(x, self.spread(factor)), b.Mul(share, share)
+        return size if floor else magnitude, b.Mul(x, self.spread(factor)), b.Mul(share, share)
 
     def normalized(self, x: Tensor, epsilon: float, target: Target, op: str = "Add") -> Tensor:
         """x op(mean(x x), epsilon)^-0.5, where op is Add or Max"""

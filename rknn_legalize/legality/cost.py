@@ -180,6 +180,7 @@ def peak_memory(graph: Graph, target: Target) -> Peak:
 
 def estimate(graph: Graph, target: Target) -> Cost:
     engine, nodes, cycles = _engine(target), graph.nodes(), Counter[str]()
+    cycles.update(dict.fromkeys((node.origin for node in nodes), 0))
     layers = [node for node in nodes if not fused_into(node, target) and not is_constant(node.y)]
     for node in filter(_as_convolution, layers):  # the compiler gives the others no cycles
         cycles[node.origin] += round(layer_cycles(node, target))

@@ -108,11 +108,18 @@ def _are_scores(x: Tensor, steps: int = MAX_SCORE_STEPS) -> bool:
     return bool(step and any(_are_scores(each, steps - 1) for each in step.inputs))
 
 
+def has_heads(product: Node) -> bool:
+    """The toolkit moves them into the batch, unless it has a layer for the whole attention."""
+    return math.prod(product.y.shape[:-2]) > 1 and not product.x.made_by("Softmax")
+
+
 def _product_violations(node: Node, target: Target) -> Iterator[Violation]:
     yield from at_most(target, "matmul.columns", "the result's last axis", node.y.shape[-1])
     if node.data(1) is None:
         depth = node.x.shape[0 if node.attrs.get("transA") else -1]
         yield from at_most(target, "matmul.depth", "the summed axis", depth)
+        if has_heads(node):
+            yield from at_most(target, "matmul.head_depth", "the summed axis", depth)
     elif node.inputs[1].rank == 2 and node.x.rank == 4 and node.x.made_by("Conv", *POOLS):
         yield from _along_width(node, target)
 

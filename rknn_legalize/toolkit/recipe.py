@@ -33,6 +33,7 @@ class Recipe:
     samples: Sequence[Sample]  # to calibrate on, before any mean and deviation
     config: Mapping[str, Any] = field(default_factory=dict)  # for the toolkit's `config`
     mix: Mix | None = None  # None is a build in one step, whose scales cannot be read
+    auto_hybrid: bool = False  # the toolkit's own choice of 16-bit layers, to compare with
 
     @property
     def calibrates(self) -> bool:
@@ -58,7 +59,8 @@ class Recipe:
     @cached_property
     def fingerprint(self) -> str:
         """Of all but the mix: two recipes that share it share their calibration."""
-        settings = self.target.platform, self.calibrates, sorted(self.config.items())
+        config = sorted(self.config.items())
+        settings = self.target.platform, self.calibrates, self.auto_hybrid, config
         digest = hashlib.sha256(repr((settings, list(self.source.weights))).encode())
         digest.update(self.source.model.SerializeToString(deterministic=True))
         for arrays in (self.source.weights.values(), *self.rows(self.samples)):

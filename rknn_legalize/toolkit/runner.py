@@ -157,6 +157,7 @@ class Toolkit:
             "platform": recipe.target.platform,
             "config": dict(recipe.config),
             "quantize": recipe.calibrates,
+            "auto_hybrid": recipe.auto_hybrid,
             "timeout": timeout or self.timeout,
             "room": LEAST_ROOM + SCRATCH_COPIES * weights,
         }

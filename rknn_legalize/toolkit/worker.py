@@ -55,7 +55,7 @@ def build(job: Job) -> Any:
         check(rknn.hybrid_quantization_step2("model.model", "model.data", "mix.cfg"))
     else:
         rknn, dataset = loaded(job), "dataset.txt" if job["quantize"] else None
-        check(rknn.build(do_quantization=job["quantize"], dataset=dataset))
+        check(rknn.build(job["quantize"], dataset, auto_hybrid=job["auto_hybrid"]))
     check(rknn.export_rknn("model.rknn"))
     return rknn
 

@@ -1,10 +1,10 @@
 """What a case is, and the table of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rknn_legalize.passes import RULES
-from rknn_legalize.rewrite.decisions import Plan, Remedy
+from rknn_legalize.rewrite.decisions import Plan, Remedy, Share
 from sketches.harness import assert_close, assert_sound, attempt, fired, legalized, ops
 from sketches.sketch import Sketch, evaluate, feeds_for
 
@@ -25,6 +25,8 @@ class Case:
 
     def result(self, **more):
         model, plan = self.model(), Plan(approximate=self.options.get("approximate", False))
+        if self.options.get("host_head"):
+            plan = replace(plan, head=Share.NEEDED)
         if self.rule and RULES[self.rule].stage in ("remedy", "memory"):
             plan = plan.applying(Remedy(model.graph.node[-1].name, self.rule, self.way, "a test"))
         if self.options.get("approximate"):
