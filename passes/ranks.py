@@ -131,6 +131,8 @@ def fold_other_axes(node: Node, target: Target, b: Builder) -> Tensor:
         left, right = node.inputs
         alike = right.rank == 2 or (left.shape[:-2] == right.shape[:-2] and right.rank > 2)
         require(alike, "its operands are broadcast")
+        if right.rank == 2 and left.size // left.shape[-1] <= target.bound("tensor.channels"):
+            return b.reshape(b.MatMul(b.reshape(left, 1, -1, left.shape[-1]), right), *shape)
         operands = [t if t.rank == 2 else _around(b, t, t.rank - 2) for t in (left, right)]
         return b.reshape(b.MatMul(*operands), *shape)
     require(not node.outputs[1:], "its mean or deviation is used")

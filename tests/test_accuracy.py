@@ -141,7 +141,8 @@ def test_node_that_needs_a_form_for_each_size_is_named():
         lambda s, x: s.MaxPool(x, kernel_shape=[20, 20], strides=[20, 20], ceil_mode=1)
     )
     errors = at_sizes(model, 21, 50).report.errors
-    assert {(each.id, each.origin) for each in errors} == {("model.sizes", "maxpool0")}
+    assert {each.origin for each in errors} == {"maxpool0"}
+    assert "one size only" in str(errors)
 
 
 def test_size_that_the_graph_cannot_take_gets_the_nearest_that_it_can():

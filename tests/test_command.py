@@ -171,8 +171,9 @@ def test_data_that_the_input_reads_is_never_written_over():
 
 def test_job_needs_nothing_that_windows_lacks():
     without = """
-import os, signal, sys
-del signal.SIGPIPE, os.O_DIRECTORY, os.fchmod
+import os, signal, sys, tempfile
+tempfile._O_TMPFILE_WORKS = False
+del signal.SIGPIPE, os.O_DIRECTORY, os.O_TMPFILE, os.fchmod
 def refusing(call):
     def checked(path, *values, **options):
         assert not any("dir_fd" in key and value for key, value in options.items())

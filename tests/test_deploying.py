@@ -117,7 +117,7 @@ def test_readme_takes_a_classifier_to_an_rknn_file(
     assert main(readme_command("resnet18.rknn")) == 0
     out = capsys.readouterr().out
     assert Path("resnet18.rknn").read_bytes().startswith(b"RKNN")
-    assert "1x32x32x3  NHWC" in out and "uint8 pixels" in out
+    assert "1x32x32x3  NHWC" in out and "uint8 RGB pixels" in out
     assert "7 samples read" in out and "2-D" not in out
     assert "was confirmed" in out.splitlines()[-1]
 
@@ -164,8 +164,9 @@ def test_mean_and_std_go_to_the_picture_alone():
     model = sketch(lambda s: s.Mul(s.input(1, 3, 8, 8), s.input(1, 3, 8, 8)))
     levels = np.random.default_rng(0).integers(0, 256, (4, 1, 3, 8, 8))
     np.savez("told.npz", in0=levels.astype(np.uint8), in1=levels / 255)
-    ports = run(model, data="told.npz", std=255).report.ports
-    assert [port.pixels for port in ports] == [True, False, False]
+    job = Job.load(model, Options(data="told.npz", std=255), shared_runtime())
+    assert list(job.pixels) == ["in0"]
+    assert_close([job.samples[0]["in0"]], [job.samples[0]["in1"]])
     np.savez("alike.npz", in0=levels / 255, in1=levels / 255)
     with pytest.raises(UsageError, match="unclear which"):
         run(model, data="alike.npz", std=255)
@@ -283,7 +284,7 @@ HOST_OPERATORS = {
     "best class": lambda s, x: s.ArgMax(x, axis=1),
     "broadcast": lambda s, x: s.Div(s.Exp(x), s.Add(s.Abs(s.noise(8, 1, 4)), 1.0)),
     "moves": lambda s, x: s.Concat(
-        s.Transpose(s.Slice(x, [7], [0], [1], [-2])), s.noise(4, 4, 4, 1), axis=3
+        s.Transpose(s.Slice(x, [7], [0], [1], [-2])), s.Transpose(x), axis=2
     ),
     "product": lambda s, x: s.MatMul(x, s.Transpose(x, perm=[0, 1, 3, 2])),
     "choice": lambda s, x: s.Where(s.Greater(x, 0.1), s.Floor(x), s.Sqrt(s.Abs(x))),

@@ -15,7 +15,8 @@ from rknn_legalize.ir.graph import Tensor
 from rknn_legalize.passes.blocks.maps import pointwise
 from rknn_legalize.targets import Target, forms
 
-KNOT_RATIO = 1.12  # ramps are then off by 0.12% at most, and the Newton step leaves 2e-6
+KNOT_RATIO = 1.12  # ramps are then too high by 0.12% at most
+CENTRING = 0.9994  # which halves that, and the Newton step leaves 6e-7
 TINY = 1e-30  # keeps a mean of zeros from being a divisor
 ROTATIONS = 10  # they leave an angle of 90 / 2^10 degrees, whose cosine is 1 - 1.2e-6
 Step = Callable[[Tensor], Tensor]
@@ -39,7 +40,7 @@ def _inverse_root(b: Builder, v: Tensor, low: float, high: float) -> Tensor:
     """r (3 - v r r) / 2, where r is near v^-0.5"""
     count = math.ceil(math.log(high / low, KNOT_RATIO))
     knots = np.geomspace(low, high, count + 1)
-    r = ramps(b, v, knots, knots**-0.5)
+    r = ramps(b, v, knots, CENTRING * knots**-0.5)
     nearly_one = b.Mul(b.Mul(v, r), r)
     return b.Mul(r, b.Add(b.Mul(nearly_one, -0.5), 1.5))
 

@@ -97,15 +97,14 @@ class Pursuit:
         is_kept = other.runs and (other.suffices or other.steady > best.steady - HARMLESS)
         return self._noting(best, other if is_kept else best, label)
 
-    def _in_float16(self, best: Judged) -> Judged:
-        """For a file of several sizes, whose layers cannot have a type each."""
-        recipe = best.program.recipe
+    def _in_float16(self, plain: Judged, best: Judged) -> Judged:
+        """The whole of `plain`, if that is better. It needs no tuning and no conversions."""
+        recipe = plain.program.recipe
         if not self.may_widen or recipe.target.wide_type != "float16":
             return best
-        program = replace(
-            best.program, recipe=replace(recipe, target=replace(recipe.target, precision="fp16"))
-        )
-        wide = self.judge.of_program("all in float16", best.attempt, program)
+        recipe = replace(recipe, target=replace(recipe.target, precision="fp16"), mix=None)
+        program = replace(plain.program, recipe=recipe)
+        wide = self.judge.of_program("all in float16", plain.attempt, program)
         return self._noting(best, wide if self.judge.is_better(wide, best) else best, wide.label)
 
     def _measured(self, plain: Judged) -> Iterator[Judged]:
@@ -136,12 +135,12 @@ class Pursuit:
 
     def _steps(self, best: Judged) -> Iterator[Judged]:
         """The best so far, after each. The caller stops at the first that suffices."""
-        judge = self.judge
+        judge, first = self.judge, best
         yield (best := self._tuned(best))
         if (guarded := self._guarded(best.attempt.plan)) != best.attempt.plan:
             best = next((e for e in self._of_plan("with int8 ports", guarded) if e.runs), best)
-        if best.program.recipe.mix is None:
-            yield self._in_float16(best)
+        if best.program.recipe.mix is None:  # its layers cannot have a type each
+            yield self._in_float16(first, best)
             return
         plain = best
         for best in self._measured(plain):
@@ -157,7 +156,7 @@ class Pursuit:
             yield (best := self._tried("ranges fitted", best, ranges))
         if mixer.noises and self.may_widen:
             widened = Widths(judge, mixer, best).best()
-            yield self._noting(best, widened, widened.label)
+            yield self._in_float16(first, self._noting(best, widened, widened.label))
 
     def best_from(self, first: Judged) -> Judged:
         best, recipe = first, first.program.recipe

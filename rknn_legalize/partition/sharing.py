@@ -132,13 +132,19 @@ def tail_of(
     return tail
 
 
+def _is_a_gain_or_bias(node: Node) -> bool:
+    """Not a grid of anchors, which would swamp what the layer computes."""
+    step = linear_step(node)
+    return bool(step and all(constant.squeeze().ndim < 2 for constant in step[1:]))
+
+
 def _is_better_on_the_chip(node: Node) -> bool:
     """It is part of the layer before it, or it leaves the host fewer values."""
     given = _variables(node)
     if _on_integers(node) or node.y.rank > MOST_AXES:
         return False
     follows_a_layer = all(tensor.only_from(*_PRODUCTS, "Add") for tensor in given)
-    is_fused = follows_a_layer and (node.kind in ("Relu", "Clip") or bool(linear_step(node)))
+    is_fused = follows_a_layer and (node.kind in ("Relu", "Clip") or _is_a_gain_or_bias(node))
     shrinks = node.kind in _SHRINKING and 2 * node.y.size <= sum(t.size for t in given)
     return is_fused or shrinks or any(tensor.rank > MOST_AXES for tensor in given)
 
