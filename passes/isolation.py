@@ -58,6 +58,12 @@ def join_repeats_as_maps(node: Node, target: Target, b: Builder) -> Tensor:
     return b.reshape(b.concat(parts, axis if node.y.rank == 4 else 2), *shape)
 
 
+@rule("Slice", repairs="optimizer.part")
+def shield_part(node: Node, target: Target, b: Builder) -> Tensor:
+    """x[a:b] = 1 x[a:b]"""
+    return barrier(b, b.copy(node)[0])
+
+
 @rule("MatMul", repairs="optimizer.pattern")
 def isolate_factor(node: Node, target: Target, b: Builder) -> Tensor | None:
     """f(x) x = f(x) (1 x)"""

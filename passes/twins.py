@@ -39,3 +39,14 @@ def drop_empty_choice(node: Node, target: Target, b: Builder) -> Tensor | None:
     """Max(x, x) = Min(x, x) = Where(c, x, x) = x"""
     x, *others = node.inputs[1:] if node.op == "Where" else node.inputs
     return x if set(others) == {x} and x.shape == node.y.shape else None
+
+
+@rule("Mul", stage="simplify")
+def copy_shared_table(node: Node, target: Target, b: Builder) -> list[Tensor] | None:
+    """x c = x copy(c): the toolkit reshapes a table for one Mul, although another reads it"""
+    x, table = node.inputs if node.x.data is None else node.inputs[::-1]
+    if table.data is None or table.data.squeeze().ndim < 2:
+        return None
+    if not any(reader.kind == "Mul" and reader is not node for reader in table.readers):
+        return None
+    return b.copy(node, x, Tensor.constant(table.data))

@@ -137,3 +137,12 @@ def listed(s, sides, channels, width):
     maps = (s.conv(s.input(1, 8, side, side), 8, channels) for side in sides)
     lists = (s.Reshape(s.Transpose(x, perm=[0, 2, 3, 1]), [1, -1, width]) for x in maps)
     return s.Concat(*lists, axis=1)
+
+
+def partly_rotated(s, x):
+    """Rotary positions on the first 32 of 36 columns, which are paired with their neighbours."""
+    turned, kept = s.Slice(x, [0], [32], [3]), s.Slice(x, [32], [36], [3])
+    halves = (s.Gather(turned, np.arange(start, 32, 2), axis=3) for start in (1, 0))
+    pairs = s.Concat(*(s.Reshape(half, [1, 8, -1, 1]) for half in halves), axis=3)
+    y = s.Add(s.Mul(turned, s.noise(1, 1, 40, 32)), s.Reshape(pairs, [1, 8, 40, 32]))
+    return s.Concat(y, kept, axis=3)

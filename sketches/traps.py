@@ -81,6 +81,7 @@ TRAPS = MISCOMPILED | {
         32,
     ),
     "transposes-joined": lambda: sketch(lambda s: parts.listed(s, (80, 40, 20), 20, 10)),
+    "part-read-thrice": after(parts.partly_rotated, 1, 8, 40, 36),
     "uncalibrated-scalar": on_input(also_quantized(lambda s, x: s.Mul(x, s.input())), 1, 8, 4, 4),
     "deviation-over-batch": after(parts.standardized, 2, 16, 6, 5),
     "mean-of-far-axes": on_input(op("ReduceMean", [1, 3]), 5, 3, 17, 2, 4),

@@ -84,6 +84,7 @@ MODELS = {
     "optimizer.numbers": traps.TRAPS["pad-lost-in-pool"](),
     "optimizer.float_input": traps.TRAPS["float-input-of-quantized-file"](),
     "optimizer.reshape": traps.TRAPS["scale-between-reshapes"](),
+    "optimizer.part": traps.TRAPS["part-read-thrice"](),
     "optimizer.merge": traps.TRAPS["transposes-joined"](),
     "concat.channels": CASES["join-along-width"].model(),
     "tensor.rank": traps.TRAPS["many-axes"](),

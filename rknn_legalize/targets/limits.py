@@ -144,6 +144,8 @@ _RECORDS = (
     Limit("optimizer.repeat", "No Concat beside a Reshape reads one tensor twice", MEASURED,
           _SEARCH),
     Limit("optimizer.merge", "No long list is joined from transposed maps", MEASURED, _SEARCH),
+    Limit("optimizer.part", "No part of a map's columns is read by three layers", MEASURED,
+          _SEARCH),
     Limit("optimizer.reshape", "No per-channel scale stands between a Reshape and its undoing",
           MEASURED, _SEARCH),
     Limit("optimizer.where", "A Where chooses between whole tensors", MEASURED, _SEARCH),

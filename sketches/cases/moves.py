@@ -11,6 +11,7 @@ from sketches.parts import (
     flags,
     listed,
     op,
+    partly_rotated,
     patches,
     requantized,
     twin,
@@ -253,6 +254,7 @@ def across_heads(s, x):
     return s.Transpose(s.MatMul(scores, s.noise(4, 4)), perm=[0, 3, 1, 2])
 
 
+case("shield-part", partly_rotated, shape=(1, 8, 40, 36), **FULL)
 case("isolate-factor", gram)
 case("join-along-width", joined_unevenly, shape=(1, 16, 15, 15))
 case(
@@ -260,3 +262,11 @@ case(
 )
 case("shield-turned-parts", lambda s, x: [x, listed(s, (80, 40), 20, 10)], platform="rv1106")
 case("linear-as-conv heads", across_heads, shape=(1, 4, 12, 20), ends_with=["MatMul", "Conv"])
+
+
+def with_one_table(s, x):
+    table = s.initializer(s.noise(12, 20))
+    return s.Mul(s.Tanh(s.Mul(x, table)), table)
+
+
+case("copy-shared-table", with_one_table)

@@ -339,3 +339,13 @@ def _joins_transposed_maps(concat: Node) -> object:
     turned = all(part.behind(*RESHAPES).made_by("Transpose") for part in concat.inputs)
     is_list = y.rank == 3 and concat.attrs["axis"] % 3 == 1 and y.dtype == FLOAT
     return is_list and turned and y.shape[1] > LONGEST_TURNED_LIST
+
+
+@avoid("part-read-thrice", "Slice", "the toolkit loses the width of its result", "optimizer.part")
+def _is_a_busy_part(cut: Node) -> object:
+    """As in rotary positions on a part of each head."""
+    x, y = cut.x, cut.y
+    cuts_columns = x.rank == 4 and x.dtype == FLOAT and x.shape[3] != y.shape[3]
+    parts = [reader.y for reader in x.readers if reader.kind == "Slice"]
+    covers_all = len(parts) > 1 and sum(part.size for part in parts) == x.size
+    return cuts_columns and covers_all and len(y.readers) > 2
