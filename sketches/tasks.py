@@ -24,8 +24,9 @@ def listener(s):
 
 def with_outliers(s):
     """One layer in the middle carries a small signal on a large one, which int8 cannot."""
-    x = s.Relu(s.conv(s.Relu(s.conv(s.input(1, 8, 8, 8), 8, 32, (3, 3))), 32, 16))
-    loud = s.noise(1, 16, 6, 6) * 2000
+    x = s.Relu(s.conv(s.input(1, 8, 12, 12), 8, 128, (3, 3)))
+    x = s.Relu(s.conv(s.Relu(s.conv(x, 128, 128, (3, 3))), 128, 16))
+    loud = s.noise(1, 16, 8, 8) * 2000
     x = s.Sub(s.Abs(s.Add(x, np.abs(loud))), np.abs(loud))
     return s.conv(s.Relu(s.conv(x, 16, 32)), 32, 8)
 

@@ -196,18 +196,22 @@ class Transaction:
                 file.close()
 
 
-def _link(file: BinaryIO, path: Path) -> None:
+def _linked(file: BinaryIO, path: Path) -> bool:
+    """Whether the open file could take this name, as it can only on Linux."""
+    if not hasattr(os, "O_TMPFILE"):
+        return False
     folder = os.open(path.parent, os.O_RDONLY)
     try:  # a folder descriptor makes Python call linkat, which can follow the link
         os.link(f"/proc/self/fd/{file.fileno()}", path.name, dst_dir_fd=folder)
+    except OSError:
+        return False
     finally:
         os.close(folder)
+    return True
 
 
 def _give_name(file: BinaryIO, path: Path, mode: int | None) -> None:
-    try:
-        _link(file, path)
-    except (OSError, NotImplementedError):  # only Linux names an open file
+    if not _linked(file, path):
         file.seek(0)
         with path.open("wb") as copy:
             shutil.copyfileobj(file, copy)
