@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from docs.tables import table
 from rknn_legalize import legalize
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.precision.exam import Run
@@ -24,7 +25,6 @@ from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.recipe import Recipe
 from rknn_legalize.toolkit.runner import Toolkit
 from sketches.sketch import evaluate
-from sketches.tables import table
 
 METHODS = ("normal", "mmse", "auto_hybrid", "16 bits", "--tune-int8", "--deploy")
 

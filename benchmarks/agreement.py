@@ -21,8 +21,8 @@ from rknn_legalize.options import Options
 from rknn_legalize.passes import RULES
 from rknn_legalize.targets import LIMITS
 from rknn_legalize.toolkit.runner import Toolkit
-from sketches.draws import DRAWS
-from sketches.harness import built, run
+from sketches.draws.layers import DRAWS
+from sketches.judges.harness import built, run
 
 
 def sketch_of(model: onnx.ModelProto, names: list[str]) -> str:

@@ -10,9 +10,9 @@ from collections import Counter
 
 from rknn_legalize import LegalizeError
 from rknn_legalize.targets import FAMILIES
-from sketches.harness import run
-from sketches.judge import wrong_outputs
-from sketches.tangles import tangle
+from sketches.draws.tangles import tangle
+from sketches.judges.equality import wrong_outputs
+from sketches.judges.harness import run
 
 
 def main(draw=tangle) -> None:

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from sketches.mutations import outcome
+from sketches.draws.mutations import outcome
 
 
 def main() -> None:

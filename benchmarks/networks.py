@@ -10,10 +10,10 @@ import json
 import sys
 from pathlib import Path
 
+from docs.tables import table
 from rknn_legalize import legalize
 from rknn_legalize.records import Compiled
 from rknn_legalize.targets import Target
-from sketches.tables import table
 
 
 def verdict(build: Compiled | None, target: Target) -> str:

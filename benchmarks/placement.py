@@ -16,9 +16,9 @@ from rknn_legalize.rewrite.driver import Driver
 from rknn_legalize.targets import FAMILIES, Target, precisions_of
 from rknn_legalize.targets.forms import form_of
 from rknn_legalize.toolkit.runner import Build, Toolkit
-from sketches.harness import built
+from sketches.judges.harness import built
+from sketches.probes.specimens import SPECIMENS, specimen_model
 from sketches.sketch import feeds_for
-from sketches.specimens import SPECIMENS, specimen_model
 
 KEYS = [f"{family}/{precision}" for family in FAMILIES for precision in precisions_of(family)]
 RANKS = ["npu", "cpu", "none"]

@@ -20,10 +20,10 @@ from benchmarks import placement
 from rknn_legalize import targets
 from rknn_legalize.targets import FAMILIES, TOOLKITS, Target, measured
 from rknn_legalize.toolkit.runner import Toolkit
-from sketches import edges, engines
-from sketches.draws import transpose_model
-from sketches.harness import built, diagnose, run, simulates_rightly
-from sketches.traps import MISCOMPILED, TRAPS
+from sketches.draws.layers import transpose_model
+from sketches.judges.harness import built, diagnose, run, simulates_rightly
+from sketches.probes import edges, engines
+from sketches.probes.traps import MISCOMPILED, TRAPS
 
 PROFILES = Path(targets.__file__).with_name("profiles")
 PRECISION = 0.005  # to which a bound is bisected

@@ -20,7 +20,7 @@ import onnx
 
 from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.runner import Toolkit
-from sketches.harness import built
+from sketches.judges.harness import built
 from sketches.sketch import Sketch
 
 POOL = 13

@@ -1,1 +1,1 @@
-"""Small models, random draws and their judges, for the tests and the benchmarks alike."""
+"""Small models for the tests and the benchmarks: `sketch.py` writes them."""

@@ -12,7 +12,7 @@ from rknn_legalize import UsageError, legalize
 from rknn_legalize.cli import main
 from rknn_legalize.reports.page import page
 from sketches import tasks
-from sketches.harness import assert_close, run
+from sketches.judges.harness import assert_close, run
 from sketches.sketch import evaluate, feeds_for, sketch
 
 HARD = sketch(tasks.with_outliers)

@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 from rknn_legalize.cli.command import main
-from sketches.mutations import outcome
+from sketches.draws.mutations import outcome
 from sketches.parts import branch, loop
 from sketches.sketch import Sketch, sketch
 

@@ -17,7 +17,7 @@ import rknn_legalize
 from rknn_legalize.cli.command import main
 from rknn_legalize.formats import save, spilling
 from rknn_legalize.targets import PLATFORMS
-from sketches.harness import assert_close
+from sketches.judges.harness import assert_close
 from sketches.sketch import evaluate, sketch
 
 COMMAND = [sys.executable, "-m", "rknn_legalize"]

@@ -16,7 +16,7 @@ from rknn_legalize import LegalizeError, VerificationError
 from rknn_legalize.formats.opsets import _CONVERTERS, _MOVED
 from rknn_legalize.ir.operators import schema_of
 from rknn_legalize.passes import RULES
-from sketches.harness import assert_sound, run
+from sketches.judges.harness import assert_sound, run
 from sketches.sketch import evaluate
 
 EXPANDED = {"RotaryEmbedding", "AffineGrid"}

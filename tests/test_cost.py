@@ -2,8 +2,8 @@ import pytest
 
 from rknn_legalize.legality.cost import Engine, load_time_ms
 from rknn_legalize.targets import measured
-from sketches.engines import observe, share_within
-from sketches.harness import diagnose
+from sketches.judges.harness import diagnose
+from sketches.probes.engines import observe, share_within
 from sketches.sketch import sketch
 
 

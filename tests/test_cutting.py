@@ -5,7 +5,7 @@ import pytest
 
 from rknn_legalize import UsageError
 from sketches.cases import CASES
-from sketches.harness import assert_builds, assert_close, ops, run, through
+from sketches.judges.harness import assert_builds, assert_close, ops, run, through
 from sketches.sketch import evaluate, feeds_for, sketch
 
 

@@ -16,7 +16,7 @@ from rknn_legalize import Options, UsageError
 from rknn_legalize.cli import main
 from rknn_legalize.flow.job import Job
 from sketches.cases import CASES
-from sketches.harness import assert_close, run, shared_runtime, through
+from sketches.judges.harness import assert_close, run, shared_runtime, through
 from sketches.parts import stage
 from sketches.sketch import evaluate, feeds_for, sketch
 

@@ -4,17 +4,17 @@ import re
 import onnx
 import pytest
 
+from docs.tables import DOCS, TABLES, refreshed
 from rknn_legalize import Options, records
 from rknn_legalize.cli.arguments import parser
 from rknn_legalize.targets import measured
-from sketches.tables import DOCS, TABLES, refreshed
 
 PAGES = {page.name: page.read_text("utf-8") for page in DOCS.glob("*.md")}
 
 
 @pytest.mark.parametrize("name", PAGES)
 def test_generated_tables_are_current(name):
-    assert refreshed(PAGES[name]) == PAGES[name], "run: python -m benchmarks.tables"
+    assert refreshed(PAGES[name]) == PAGES[name], "run: python -m docs.tables"
 
 
 def test_every_table_has_a_place():

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from rknn_legalize import ModelError, UsageError
 from rknn_legalize.ir.operators import schema_of
-from sketches.harness import assert_close, diagnose, legalized, ops, run
+from sketches.judges.harness import assert_close, diagnose, legalized, ops, run
 from sketches.parts import branch
 from sketches.sketch import Sketch, evaluate, feeds_for, sketch
 

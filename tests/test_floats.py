@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from rknn_legalize.targets import FAMILIES
-from sketches.harness import assert_close, assert_sound, legalized, ops, run
-from sketches.judge import wrong_outputs
+from sketches.draws.tangles import tangle
+from sketches.judges.equality import wrong_outputs
+from sketches.judges.harness import assert_close, assert_sound, legalized, ops, run
 from sketches.parts import branch
 from sketches.sketch import evaluate, sketch
-from sketches.tangles import tangle
 
 LOWEST = float(np.finfo("f").min)
 CHIPS = ["rv1103b", "rk3566", "rk3588"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rknn_legalize import UsageError
-from sketches.harness import assert_close, assert_sound, ops, run
+from sketches.judges.harness import assert_close, assert_sound, ops, run
 from sketches.parts import linear
 from sketches.sketch import evaluate, feeds_for, sketch
 

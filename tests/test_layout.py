@@ -12,9 +12,9 @@ from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.rewrite.rules import RuleSet, rule
 from rknn_legalize.targets import PLATFORMS, TOOLKITS, measured
 from rknn_legalize.targets.profile import form, trap
-from sketches import edges, traps
 from sketches.cases import CASES
-from sketches.harness import assert_sound, attempt, fired
+from sketches.judges.harness import assert_sound, attempt, fired
+from sketches.probes import edges, traps
 from sketches.sketch import sketch
 
 ROOT = Path(__file__).parent.parent
@@ -53,7 +53,7 @@ def test_every_module_is_in_a_layer():
     [("sketches", ("tests", "benchmarks")), ("benchmarks", ("tests",)), ("tests", ("benchmarks",))],
 )
 def test_tests_and_benchmarks_share_only_sketches(folder, barred):
-    for file in (ROOT / folder).glob("*.py"):
+    for file in (ROOT / folder).rglob("*.py"):
         assert not [name for name in imports(file) if name.startswith(barred)], file
 
 

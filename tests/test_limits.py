@@ -5,10 +5,10 @@ import onnx
 import pytest
 
 from rknn_legalize.targets import FAMILIES, LIMITS, UNBOUNDED, Target
-from sketches import edges, traps
 from sketches.cases import CASES
-from sketches.harness import diagnose
+from sketches.judges.harness import diagnose
 from sketches.parts import conditional
+from sketches.probes import edges, traps
 from sketches.sketch import sketch
 
 

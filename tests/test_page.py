@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from rknn_legalize.reports.page import page
-from sketches.harness import diagnose, run
+from sketches.judges.harness import diagnose, run
 from sketches.sketch import sketch
 
 NAME = '</code><script>document.title = "run"</script><img src=x>'

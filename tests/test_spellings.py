@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sketches.harness import assert_close, assert_sound, diagnose, legalized, ops, run
+from sketches.judges.harness import assert_close, assert_sound, diagnose, legalized, ops, run
 from sketches.sketch import evaluate, feeds_for, sketch
 
 MS = {"domain": "com.microsoft"}

@@ -18,9 +18,9 @@ from rknn_legalize.toolkit.findings import symptoms
 from rknn_legalize.toolkit.log import read_log
 from rknn_legalize.toolkit.regions import Regions
 from rknn_legalize.toolkit.runner import Build, Toolkit
-from sketches import traps
 from sketches.cases import CASES
-from sketches.harness import assert_close, attempt, built, diagnose, ops, run
+from sketches.judges.harness import assert_close, attempt, built, diagnose, ops, run
+from sketches.probes import traps
 from sketches.sketch import evaluate, sketch
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "model.onnx"

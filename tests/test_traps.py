@@ -6,8 +6,17 @@ import pytest
 from rknn_legalize.formats.files import read
 from rknn_legalize.targets import TOOLKITS, Target, measured
 from rknn_legalize.toolkit.recipe import Recipe
-from sketches import edges, parts, traps
-from sketches.harness import assert_builds, diagnose, fired, legalized, ops, run, simulates_rightly
+from sketches import parts
+from sketches.judges.harness import (
+    assert_builds,
+    diagnose,
+    fired,
+    legalized,
+    ops,
+    run,
+    simulates_rightly,
+)
+from sketches.probes import edges, traps
 from sketches.sketch import feeds_for, sketch
 
 HANG_SECONDS = 3  # a probe that builds takes a fraction of one

@@ -9,7 +9,7 @@ from onnx import helper
 from rknn_legalize import UsageError, VerificationError
 from rknn_legalize.passes import RULES
 from rknn_legalize.passes.blocks.layer import Layer
-from sketches.harness import fired, legalized, ops, run
+from sketches.judges.harness import fired, legalized, ops, run
 from sketches.parts import conditional
 from sketches.sketch import Sketch, evaluate, sketch
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from rknn_legalize.passes import RULES
 from rknn_legalize.rewrite.decisions import Plan, Remedy, Share
-from sketches.harness import assert_close, assert_sound, attempt, fired, legalized, ops
+from sketches.judges.harness import assert_close, assert_sound, attempt, fired, legalized, ops
 from sketches.sketch import Sketch, evaluate, feeds_for
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sketches.networks import network_model
+from sketches.draws.networks import network_model
 from sketches.sketch import Sketch, evaluate
 
 

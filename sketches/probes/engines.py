@@ -9,7 +9,7 @@ import onnx
 from rknn_legalize.legality.cost import Engine, Shapes
 from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.runner import Toolkit
-from sketches.harness import built
+from sketches.judges.harness import built
 from sketches.sketch import Sketch
 
 Observed = list[tuple[Shapes, int]]

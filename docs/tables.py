@@ -1,4 +1,4 @@
-"""The tables in docs/ that come from the targets and the rules."""
+"""Refreshes the tables that come from the targets and the rules:  python -m docs.tables"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from rknn_legalize.targets import FAMILIES, LIMITS, TOOLKITS, Target, chips, mea
 from rknn_legalize.targets.traps.register import TRAPS
 
 EACH_FAMILY = [Target.of(family, toolkit=TOOLKITS[0]) for family in FAMILIES]
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parent
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -102,3 +102,8 @@ TABLES = {each.__name__: each for each in (families, limits, operators, releases
 def refreshed(text: str) -> str:
     pattern = r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)"
     return re.sub(pattern, lambda found: found[1] + TABLES[found[2]]() + found[3], text, flags=re.S)
+
+
+if __name__ == "__main__":
+    for page in DOCS.glob("*.md"):
+        page.write_text(refreshed(page.read_text("utf-8")), "utf-8")

@@ -5,7 +5,7 @@ import onnx
 
 from rknn_legalize import LegalizeError
 from sketches.cases import CASES
-from sketches.harness import assert_sound, run
+from sketches.judges.harness import assert_sound, run
 from sketches.sketch import evaluate, feeds_for
 
 SMALL = [name for name, case in CASES.items() if np.prod(case.shape) < 5000]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from sketches import cases, parts
-from sketches.edges import between, pool
 from sketches.parts import op, requantized
+from sketches.probes.edges import between, pool
 from sketches.sketch import sketch
 
 

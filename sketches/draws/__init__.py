@@ -1,0 +1,1 @@
+"""Seeded random models, for property tests and benchmarks."""

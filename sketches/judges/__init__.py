@@ -1,0 +1,1 @@
+"""What a result must satisfy, for the tests and the benchmarks alike."""

@@ -1,0 +1,1 @@
+"""Models that measure a toolkit release, for `python -m benchmarks.profile`."""
