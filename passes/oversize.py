@@ -165,8 +165,10 @@ def split_matmul(node: Node, target: Target, b: Builder) -> Tensor:
     parts = []
     for span in even_parts(columns, target.bound("matmul.columns")):
         block = b.slice(matrix, -1, *span)
-        terms = [b.MatMul(b.slice(x, -1, *step), b.slice(block, -2, *step)) for step in steps]
-        part = b.reduce("Add", terms)
+        factors = [(b.slice(x, -1, *step), b.slice(block, -2, *step)) for step in steps]
+        if steps[1:] and has_heads(node):  # or the toolkit turns each whole, on the CPU
+            factors = [(barrier(b, left), barrier(b, right)) for left, right in factors]
+        part = b.reduce("Add", [b.MatMul(*pair) for pair in factors])
         part = part if alpha == 1 else b.Mul(part, alpha)
         parts.append(b.Add(part, b.slice(bias, -1, *span)) if bias else part)
     if parts[1:]:  # or the toolkit joins them as channels, and transposes them all at once

@@ -7,54 +7,47 @@ import numpy as np
 
 from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.graph import Node, Tensor
-from rknn_legalize.ir.operators import RESHAPES, permutation_of, slices_of
+from rknn_legalize.ir.moves import as_transpose, frontings
+from rknn_legalize.ir.operators import RESHAPES, permutation_of
+from rknn_legalize.passes.blocks.maps import MAX_PIECES
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, traps
 
-MOVES = (*RESHAPES, "Transpose", "Slice", "Concat")
+MOVES = (*RESHAPES, "Transpose")
 MAX_MOVES = 24
 MAX_BATCH = 64  # of a 4-D Transpose that is left to the compiler
 BATCH_TO_ROWS = [2, 1, 0, 3]  # in the rule's own result, so it must not match again
 
 
-def _chain(node: Node) -> tuple[Tensor, list[Node]] | None:
-    """The one tensor that a run of moves rearranges into the node's result, and those moves."""
-    moves: dict[Node, None] = {}
-    sources: set[Tensor] = set()
-
-    def visit(tensor: Tensor, depth: int) -> None:
-        if depth > MAX_MOVES or not (move := tensor.made_by(*MOVES)):
-            sources.add(tensor)
-        elif move not in moves:
-            for part in move.inputs if move.op == "Concat" else move.inputs[:1]:
-                visit(part, depth + 1)
-            moves[move] = None
-
-    visit(node.y, 0)
-    return (sources.pop(), list(moves)) if len(sources) == 1 else None
+def _chain(node: Node) -> list[Node]:
+    """The run of moves that ends in this one."""
+    moves = [node]
+    while len(moves) < MAX_MOVES and (earlier := moves[0].x.made_by(*MOVES)):
+        moves.insert(0, earlier)
+    return moves
 
 
-def _traced(source: Tensor, moves: list[Node]) -> np.ndarray | None:
+def _traced(moves: list[Node]) -> np.ndarray:
     """For each value of the result, its index in the flattened source."""
-    indices = {source: np.arange(source.size, dtype=np.int32).reshape(source.shape)}
+    indices = np.arange(moves[0].x.size, dtype=np.int32).reshape(moves[0].x.shape)
     for move in moves:
-        x = indices[move.x]
-        if move.op == "Transpose":
-            x = x.transpose(permutation_of(move))
-        elif move.op == "Concat":
-            x = np.concatenate([indices[part] for part in move.inputs], move.attrs["axis"])
-        elif move.op == "Slice":
-            if not (kept := slices_of(move)):
-                return None
-            x = x[np.ix_(*kept)]
-        indices[move.y] = x.reshape(move.y.shape)
-    return indices[moves[-1].y]
+        turned = indices.transpose(permutation_of(move)) if move.op == "Transpose" else indices
+        indices = turned.reshape(move.y.shape)
+    return indices
 
 
 def _regroups(move: Node) -> bool:
     if move.op != "Transpose" or permutation_of(move) == BATCH_TO_ROWS:
         return False
     return move.x.rank > 5 or move.x.shape[0] > MAX_BATCH
+
+
+class Cut(NamedTuple):
+    """Of a map into equal pieces along one axis, which are then joined along the other."""
+
+    rows: int
+    pieces: int
+    axis: int
 
 
 class _Gathering(NamedTuple):
@@ -65,11 +58,11 @@ class _Gathering(NamedTuple):
 
 
 def _gathering(node: Node, target: Target) -> _Gathering | None:
-    if not (chain := _chain(node)) or not any(map(_regroups, chain[1])):
+    chain = _chain(node)
+    source, y = chain[0].x, node.y
+    if source.dtype.kind != "f" or not any(map(_regroups, chain)):
         return None
-    source, y = chain[0], node.y
-    if source.dtype.kind != "f" or (indices := _traced(*chain)) is None:
-        return None
+    indices = _traced(chain)
     for before, after in ((1, 1), (1, -1), (-1, 1), (-1, -1)):
         if (before == 1 and source.rank != 4) or (after == 1 and y.rank != 4):
             continue
@@ -96,13 +89,32 @@ def _later_moves(node: Node) -> Iterator[Node]:
 
 @rule(*MOVES, stage="simplify")
 def gather_tokens(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """The longest run of moves that keeps each token's channels together is one Gather."""
+    """moves(x) = x[:, order of tokens], for the longest run that keeps their channels together"""
     if not target.has_trap(traps.REGROUPED_TOKENS) or not (found := _gathering(node, target)):
         return None
     if any(_gathering(move, target) for move in _later_moves(node)):
         return None
-    row = b.Gather(_as_row(b, found.source, found.before), found.order, axis=3)
+    row = _reordered(b, _as_row(b, found.source, found.before), found.order)
     return _from_row(b, row, node.y, found.after)
+
+
+def _reordered(b: Builder, row: Tensor, order: np.ndarray) -> Tensor:
+    """By the fewest slices: those of the Transpose itself, or those of its inverse, undone."""
+    ways = []
+    if transpose := as_transpose(order):
+        sizes, perm = transpose
+        inverse = frontings([sizes[axis] for axis in perm], np.argsort(perm).tolist())
+        ways.append([Cut(passed, count, 3) for passed, count in frontings(sizes, perm)])
+        ways.append([Cut(passed * count, count, 2) for passed, count in inverse][::-1])
+    ways = [cuts for cuts in ways if all(cut.pieces <= MAX_PIECES for cut in cuts)]
+    if not ways:
+        return b.Gather(row, order, axis=3)
+    y = row
+    for rows, count, axis in min(ways, key=lambda cuts: sum(cut.pieces for cut in cuts)):
+        view = b.reshape(y, *row.shape[:2], rows, -1)
+        pieces = b.split(view, axis, [view.shape[axis] // count] * count)
+        y = b.concat(pieces, 2 if axis == 3 else 3)
+    return b.reshape(y, *row.shape)
 
 
 def _as_row(b: Builder, x: Tensor, axis: int) -> Tensor:

@@ -32,6 +32,25 @@ def batched_lstm(s):
     return s.LSTM(s.Tanh(s.input(4, 5, 8)), *weights, hidden_size=8)
 
 
+def box_head(s):
+    """YOLO's, up to the centres and sizes of its boxes."""
+    x = s.features(1, 16, 8, 8)
+    bins = s.Concat(*(s.Reshape(s.conv(x, 16, 64), [1, 64, -1]) for _ in "ab"), axis=2)
+    shares = s.Softmax(s.Transpose(s.Reshape(bins, [1, 4, 16, -1]), perm=[0, 2, 1, 3]), axis=1)
+    sides = s.Reshape(s.Conv(shares, s.noise(1, 16, 1, 1)), [1, 4, -1])
+    low = s.Sub(s.noise(1, 2, 128), s.Slice(sides, [0], [2], [1]))
+    high = s.Add(s.noise(1, 2, 128), s.Slice(sides, [2], [4], [1]))
+    return s.Concat(s.Div(s.Add(low, high), 2.0), s.Sub(high, low), axis=1)
+
+
+def patches_and_back(s, x):
+    """As MobileViT unfolds a map into patches of 2 x 2, and folds them again."""
+    y = s.Reshape(s.Transpose(s.Reshape(x, [1024, 2, 16, 2]), perm=[0, 2, 1, 3]), [1, 64, 256, 4])
+    y = s.Tanh(parts.linear(s, s.Reshape(s.Transpose(y, perm=[0, 3, 2, 1]), [4, 256, 64]), 64, 64))
+    y = s.Reshape(s.Transpose(s.Reshape(y, [1, 4, 256, 64]), perm=[0, 3, 2, 1]), [1024, 16, 2, 2])
+    return s.conv(s.Reshape(s.Transpose(y, perm=[0, 2, 1, 3]), [1, 64, 32, 32]), 64, 64)
+
+
 def after(draw, *shape):
     """The operator behind a layer, and as the model's last."""
     return lambda: sketch(lambda s: draw(s, s.features(*shape)))
@@ -234,7 +253,7 @@ TRAPS = MISCOMPILED | {
     ),
     "irregular-where": of_case("select-between-maps"),
     "infinite-constant": lambda: between(lambda s, x: s.Max(-np.inf, x), 1, 16, 8, 8),
-    "conv-split-off-its-channels": of_case("shield-result"),
+    "conv-split-off-its-channels": lambda: sketch(box_head),
     "transposed-softmax": of_case("swap-attention-product"),
     "attention-as-output": lambda: sketch(attention_output),
     "slices-rejoined": of_case("keep-pieces-apart"),
@@ -248,9 +267,7 @@ TRAPS = MISCOMPILED | {
     "keys-shared-by-heads": of_case("repeat-for-each-head"),
     "short-vector-layer": on_input(lambda s, x: s.MatMul(x, s.noise(64, 64)), 1, 64),
     "padded-rows": of_case("isolate-pads"),
-    "regrouped-tokens": lambda: cases.Case(
-        None, lambda s, x: parts.windows(s, x, 8, 7, 8, 7, 48), (1, 48, 56, 56)
-    ).model(),
+    "regrouped-tokens": after(patches_and_back, 1, 64, 32, 32),
     "high-map": lambda: between(
         lambda s, x: s.conv(s.Relu(s.conv(x, 32, 32, (7, 1))), 32, 32, (7, 1)), 1, 32, 24000, 1
     ),
