@@ -18,7 +18,7 @@ from rknn_legalize.ir.window import window_attributes, window_of
 from rknn_legalize.passes.blocks.maps import barrier
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
-from rknn_legalize.targets.transposes import transpose_fits
+from rknn_legalize.targets.transposes import reshape_fits, transpose_fits
 
 MAX_TILES = 128
 
@@ -101,7 +101,11 @@ def transpose_as_matrices(node: Node, target: Target, b: Builder) -> Tensor:
         longest = max(rows, columns)
         require(longest <= target.bound("tensor.channels"), "a matrix would be too large")
         require(batch <= 16, "the toolkit would fold the batch into another Transpose")
-        y = _swapped(b, y, batch, rows)
+        if reshape_fits((1, batch, rows, columns), (batch, rows, 1, columns), target):
+            y = _swapped(b, y, batch, rows)
+        else:
+            matrices = b.split(b.reshape(y, 1, batch, rows, columns), 1, [1] * batch)
+            y = b.concat([_swapped(b, each, 1, rows) for each in matrices], 1)
     return b.reshape(y, *node.y.shape)
 
 
@@ -136,7 +140,7 @@ def tile_transpose(node: Node, target: Target, b: Builder, axis: int) -> Tensor 
     return b.concat(tiles, perm.index(axis))
 
 
-@rule(*RESHAPES, repairs="optimizer.batch optimizer.reshape", ways=("row", "rows"))
+@rule(*RESHAPES, repairs="optimizer.batch optimizer.reshape transpose.size", ways=("row", "rows"))
 def reshape_by_detour(node: Node, target: Target, b: Builder, way: str) -> Tensor:
     """Reshape(x) = Reshape(1 Reshape(x)), by way of a shape that is a Transpose of neither"""
     width = node.x.size if way == "row" else max(node.x.shape)

@@ -9,7 +9,7 @@ from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, permutation_of, re
 from rknn_legalize.ir.window import CONVOLUTIONS
 from rknn_legalize.targets import Target, chips, forms
 from rknn_legalize.targets.concats import ragged_channels
-from rknn_legalize.targets.transposes import transpose_fits
+from rknn_legalize.targets.transposes import reshape_fits, transpose_fits
 from rknn_legalize.targets.violation import Violation, at_most
 
 COPIES = ("Slice", "Split", "Concat", "Pad")
@@ -29,6 +29,8 @@ def size_violations(node: Node, target: Target) -> Iterator[Violation]:
         case "Reshape" if node.x.rank == node.y.rank == 4 and _between_layers(node):
             positions = max(math.prod(tensor.shape[2:]) for tensor in (node.x, node.y))
             yield from at_most(target, "reshape.positions", "the count of positions", positions)
+            if not reshape_fits(node.x.shape, node.y.shape, target):
+                yield Violation("transpose.size", "the toolkit makes too large a Transpose of it")
         case "Softmax" if target.placement(forms.SOFTMAX_OVER_CHANNELS) == "npu":
             yield from _softmax_violations(node, target)
         case "ReduceSum" | "ReduceMean" if node.x.rank == 4 and reduced_axes(node) == [3]:

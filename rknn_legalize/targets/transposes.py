@@ -32,6 +32,9 @@ _ENVELOPES: dict[str, dict[str, Envelope]] = {
         "0213": lambda c, h, w: _up(h) * _up(w) <= 16384 and _up(c) * h * w <= 131072,
         "0231": lambda c, h, w: c * w <= 131072 and _up(h) * w <= 8192,
         "0312": lambda c, h, w: _up(c) * h <= 8192 and _up(c) * h * w <= 131072,
+        "1023": lambda c, h, w: h * w <= 8192,
+        "1203": lambda c, h, w: _up(h) * _up(w) <= 16384,
+        "1230": lambda c, h, w: _up(h) * _up(w) <= 16384,
     },
     "rk3566": {},  # its Transposes run on the CPU
     "rk3562": {"0321": lambda c, h, w: h == 1 or h % 16 == 0 or w <= 1024},
@@ -57,7 +60,18 @@ def transpose_fits(shape: Sequence[int], perm: Sequence[int], target: Target) ->
     if max(shape) > target.bound("tensor.channels"):
         on_cpu = "Transpose" in target.cpu_layers
         return on_cpu and order == [1, 0] and list(perm) != [0, 1, 3, 2]
-    if len(shape) != 4 or perm[0]:
+    if len(shape) != 4:
         return True
     envelope = _ENVELOPES[target.family].get("".join(map(str, perm)))
     return not envelope or envelope(*shape[1:])
+
+
+def reshape_fits(before: Sequence[int], after: Sequence[int], target: Target) -> bool:
+    """The toolkit makes a Transpose of a Reshape that only moves axes of length 1."""
+    if before[0] == after[0] or not target.enforces("transpose.size"):
+        return True
+    return all(
+        envelope(*before[1:])
+        for perm, envelope in _ENVELOPES[target.family].items()
+        if [before[int(axis)] for axis in perm] == list(after) and 1 in (before[0], after[0])
+    )

@@ -95,6 +95,13 @@ case(
     options=without("tile-transpose"),
 )
 case(
+    "transpose-as-matrices one by one",
+    op("Transpose", perm=[0, 1, 3, 2]),
+    shape=(1, 3, 1100, 8),
+    platform="rv1106",
+    options=without("tile-transpose"),
+)
+case(
     "tile-transpose",
     op("Transpose", perm=[0, 3, 2, 1]),
     shape=(1, 8, 200, 9),
@@ -201,6 +208,19 @@ for name, (draw, shape) in {
     case(f"cut-as-map {name}", lambda s, x, draw=draw, shape=shape: draw(s, s.Reshape(x, shape)))
 case("transpose-by-steps", patches, shape=(1, 3, 32, 32), options=without("transpose-as-matrices"))
 case("reshape-by-detour", op("Reshape", [8, 1, 1, 2]), shape=(1, 8, 1, 2), **RV1106)
+
+
+def into_the_batch(s, x, shape):
+    return s.conv(s.Reshape(s.conv(x, 4, 4), shape), shape[1], 4)
+
+
+for name, shape in {"planes": [4, 1, 1100, 8], "rows": [4, 1100, 1, 8]}.items():
+    case(
+        f"reshape-by-detour large {name}",
+        lambda s, x, shape=shape: into_the_batch(s, x, shape),
+        shape=(1, 4, 1100, 8),
+        **RV1106,
+    )
 case("lay-columns-flat", conv((3, 1), pads=[2, 0, 0, 0], strides=[2, 1]), shape=(18, 16, 17, 1))
 case("share-twin", lambda s, x: s.Mul(*(s.Slice(x, [1], [9], [3]) for _ in "ab")))
 case(
