@@ -99,7 +99,7 @@ case(
     op("Transpose", perm=[0, 1, 3, 2]),
     shape=(1, 3, 1100, 8),
     platform="rv1106",
-    options=without("tile-transpose"),
+    options=without("tile-transpose", "transpose-by-rows"),
 )
 case(
     "tile-transpose",
