@@ -10,7 +10,7 @@ from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import even_parts, largest_divisor
 from rknn_legalize.ir.operators import ELEMENTWISE, pads_of, slices_of
 from rknn_legalize.ir.window import WINDOW_OPS, Axis, window_attributes, window_of
-from rknn_legalize.legality.sizes import LAYERS, has_heads
+from rknn_legalize.legality.sizes import LAYERS, blocks_beside_sum, has_heads
 from rknn_legalize.passes.blocks.maps import MODERATE_WIDTH, barrier
 from rknn_legalize.passes.blocks.patterns import with_constant
 from rknn_legalize.rewrite.rules import rule
@@ -150,6 +150,14 @@ def refold_elementwise(node: Node, target: Target, b: Builder) -> Tensor | None:
     return b.reshape(barrier(b, b.copy(node, *operands)[0]), *node.y.shape)
 
 
+def _deepest(product: Node, target: Target) -> int:
+    deepest, block = target.bound("matmul.depth"), chips.CHANNEL_BLOCK
+    if not has_heads(product):
+        return deepest
+    blocks = target.bound("matmul.head_depth") // blocks_beside_sum(product) // block
+    return min(deepest, max(blocks, 1) * block)
+
+
 @rule("MatMul", "Gemm", repairs="matmul")
 def split_matmul(node: Node, target: Target, b: Builder) -> Tensor:
     """x [A B] = [x A, x B], and [x y] [A; B] = x A + y B"""
@@ -158,8 +166,7 @@ def split_matmul(node: Node, target: Target, b: Builder) -> Tensor:
     x = b.transpose(x, 1, 0) if attrs.get("transA") else x
     matrix = b.transpose(matrix, 1, 0) if attrs.get("transB") else matrix
     depth, columns = matrix.shape[-2:]
-    limits = ["matmul.depth", "matmul.head_depth"] if has_heads(node) else ["matmul.depth"]
-    steps = even_parts(depth, depth if matrix.data is not None else min(map(target.bound, limits)))
+    steps = even_parts(depth, _deepest(node, target) if matrix.data is None else depth)
     alpha, bias = attrs.get("alpha", 1.0), node.input(2)
     bias = bias and b.Expand(b.Mul(bias, attrs["beta"]), np.array([columns]))
     parts = []

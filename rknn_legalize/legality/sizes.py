@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from rknn_legalize.ir.graph import Node, Tensor
-from rknn_legalize.ir.integers import round_up
+from rknn_legalize.ir.integers import ceil_div, round_up
 from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, permutation_of, reduced_axes
 from rknn_legalize.ir.window import CONVOLUTIONS
 from rknn_legalize.targets import Target, chips, forms
@@ -115,13 +115,20 @@ def has_heads(product: Node) -> bool:
     return math.prod(product.y.shape[:-2]) > 1 and not product.x.made_by("Softmax")
 
 
+def blocks_beside_sum(product: Node) -> int:
+    """How many times the summed axis counts: once for each block of channels, if it is longest."""
+    side = max(product.y.shape[-2:])
+    return ceil_div(side, chips.CHANNEL_BLOCK) if side < product.x.shape[-1] else 1
+
+
 def _product_violations(node: Node, target: Target) -> Iterator[Violation]:
     yield from at_most(target, "matmul.columns", "the result's last axis", node.y.shape[-1])
     if node.data(1) is None:
         depth = node.x.shape[0 if node.attrs.get("transA") else -1]
         yield from at_most(target, "matmul.depth", "the summed axis", depth)
         if has_heads(node):
-            yield from at_most(target, "matmul.head_depth", "the summed axis", depth)
+            summed = round_up(depth, chips.CHANNEL_BLOCK) * blocks_beside_sum(node)
+            yield from at_most(target, "matmul.head_depth", "the count of summed blocks", summed)
     elif node.inputs[1].rank == 2 and node.x.rank == 4 and node.x.made_by("Conv", *POOLS):
         yield from _along_width(node, target)
 

@@ -108,8 +108,8 @@ _RECORDS = (
     Limit("matmul.columns", "Last axis of a MatMul's result, or filters of a Conv", MEASURED,
           "use --host-tail"),
     Limit("matmul.depth", "Summed axis of a MatMul of two tensors", MANUAL, _SHRINK, 8192),
-    Limit("matmul.head_depth", "The same, with several heads and outside attention", MEASURED,
-          _SHRINK, {"rv1106": 1024}),
+    Limit("matmul.head_depth", "The same with several heads, outside attention, for each 16 rows or"
+          " columns of the result", MEASURED, _SHRINK, {"rv1106": 1024}),
     Limit("tensor.pool_width", "Width of a Pad, a Gather or a pool", MEASURED, _SHRINK),
     Limit("tensor.height", "Height of a Pad or a pool", MEASURED, _SHRINK),
     Limit("tensor.channels", "Channels of an element-wise or depthwise layer, or a pool",

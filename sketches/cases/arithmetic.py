@@ -157,6 +157,12 @@ case("compute-in-float32", in_doubles)
 case("scale-by-constant", lambda s, x: [x, s.Add(y := s.input(4, 3), y)])
 case("drop-round-trip", lambda s, x: s.Tanh(s.Cast(s.Cast(x, to=11), to=1)))
 case(
+    "split-matmul wide heads",
+    lambda s, x: s.MatMul(x, s.features(1, 3, 784, 32)),
+    shape=(1, 3, 32, 784),
+    platform="rv1106",
+)
+case(
     "split-matmul heads",
     lambda s, x: s.MatMul(s.Transpose(x, perm=[0, 1, 3, 2]), s.features(1, 4, 1100, 8)),
     shape=(1, 4, 1100, 8),
