@@ -38,6 +38,10 @@ NO_CASES = {
 }
 # Its expected output counts what ceil_mode adds as padding; onnxruntime does not.
 DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+if Version(onnx.__version__) < Version("1.24"):  # these expect other pixels than onnxruntime's
+    DISPUTED |= {
+        f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")
+    }
 ONLY_WITH_NAN = {"Cast", "CastLike"}  # which verification refuses
 OLDER = Version(onnxruntime.__version__) < Version("1.32") or Version(onnx.__version__) < Version(
     "1.24"
