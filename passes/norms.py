@@ -66,6 +66,11 @@ def _as_planes(b: Builder, x: Tensor, leading: int) -> Tensor:
     return b.reshape(x, *outer, largest_divisor(size, math.isqrt(size)), -1)
 
 
+def _spreads_over(shape: tuple[int, ...], whole: tuple[int, ...]) -> bool:
+    sizes = zip(reversed(shape), reversed(whole), strict=False)
+    return len(shape) <= len(whole) and all(size in (1, full) for size, full in sizes)
+
+
 @rule("LayerNormalization", "RMSNorm")
 def decompose_layer_norm(node: Node, target: Target, b: Builder) -> Tensor:
     """c = x - mean(x), y = g c (mean(c c) + e)^-0.5 + d, with each mean a 1x1 Conv"""
@@ -74,6 +79,8 @@ def decompose_layer_norm(node: Node, target: Target, b: Builder) -> Tensor:
     axis = node.attrs.get("axis", -1) % x.rank
     per_channel = all(t.shape[-1:] == x.shape[-1:] == (t.size,) for t in (gain, bias) if t)
     require(x.dtype == FLOAT, "the tensor is not float32")
+    spread = all(_spreads_over(t.shape, x.shape) for t in (gain, bias) if t)
+    require(spread, "its gain or bias does not broadcast")  # which an older onnxruntime lets pass
     if axis == x.rank - 1 and per_channel:
 
         def normalize(image: Tensor) -> Tensor:

@@ -7,6 +7,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from rknn_legalize.verify.pools import with_padded_pools
+
 
 class Sketch:
     """`s.Relu(x)` appends a node. Anything but a tensor's name becomes an initializer."""
@@ -89,5 +91,5 @@ def evaluate(model, feeds=None):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = onnxruntime.InferenceSession(with_padded_pools(model).SerializeToString(), options)
     return session.run(None, feeds_for(model) if feeds is None else feeds)

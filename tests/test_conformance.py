@@ -37,11 +37,9 @@ NO_CASES = {
     "GlobalLpPool",
 }
 # Its expected output counts what ceil_mode adds as padding; onnxruntime does not.
-DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
-if Version(onnx.__version__) < Version("1.24"):  # these expect other pixels than onnxruntime's
-    DISPUTED |= {
-        f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")
-    }
+DISPUTED = "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+if Version(onnx.__version__) < Version("1.24"):  # whose expected outputs were since corrected
+    DISPUTED += "|attention_3d|attention_4d_gqa|resize_downsample_scales_.*_align_corners"
 ONLY_WITH_NAN = {"Cast", "CastLike"}  # which verification refuses
 OLDER = Version(onnxruntime.__version__) < Version("1.32") or Version(onnx.__version__) < Version(
     "1.24"
@@ -108,7 +106,7 @@ def refusal_is_due(error):
 
 @pytest.mark.parametrize("platform", ["rv1103b", "rk3588"])
 def test_no_written_model_differs_from_the_expected_outputs(platform):
-    written, wrong = set(), []
+    written = set()
     for case in cases():
         op, (inputs, outputs) = case.model.graph.node[0].op_type, data_of(case)
         if (
@@ -126,13 +124,10 @@ def test_no_written_model_differs_from_the_expected_outputs(platform):
             continue
         assert_sound(result.report)
         written.add(op)
-        if not agrees(evaluate(result.model, feeds), outputs, case):
-            wrong.append(case)
-    # Older releases of onnx and onnxruntime disagree on a few originals. We follow the latter.
-    assert not [
-        case.name for case in wrong if agrees(evaluate(*frozen(case)), data_of(case)[1], case)
-    ]
-    assert {case.name for case in wrong} <= DISPUTED
+        if not agrees(got := evaluate(result.model, feeds), outputs, case):
+            # Where onnx and onnxruntime disagree on the original, we follow the latter.
+            assert re.search(DISPUTED, case.name), case.name
+            assert agrees(got, evaluate(model, feeds), case), case.name
     known = {
         op for op in OPS - NO_CASES - ONLY_WITH_NAN if schema_of(op, onnx.defs.onnx_opset_version())
     }

@@ -5,13 +5,16 @@ import dataclasses
 import numpy as np
 import pytest
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
 from rknn_legalize import UsageError, VerificationError
+from rknn_legalize.formats.files import read
 from rknn_legalize.passes import RULES
 from rknn_legalize.passes.blocks.layer import Layer
-from sketches.judges.harness import fired, legalized, ops, run
+from rknn_legalize.verify.slots import Slot
+from sketches.judges.harness import fired, legalized, ops, run, shared_runtime
 from sketches.parts import conditional
-from sketches.sketch import Sketch, evaluate, sketch
+from sketches.sketch import Sketch, evaluate, feeds_for, sketch
 
 
 @pytest.fixture
@@ -233,3 +236,13 @@ def test_argument_is_not_changed():
     before = model.SerializeToString()
     assert fired(legalized(model).report) == {"split-kernel"}
     assert model.SerializeToString() == before
+
+
+@pytest.mark.parametrize("pads", [[1, 0, 1, 0], [0, 0, 1, 1], [0, 1, 2, 0]])
+def test_pool_counts_its_bottom_pad(pads):
+    window = {"kernel_shape": [3, 3], "pads": pads, "count_include_pad": 1}
+    model = sketch(lambda s: s.AveragePool(s.features(1, 8, 5, 6), **window))
+    feeds = feeds_for(model)
+    with Slot(shared_runtime(), [read(model)]) as slot:
+        (got,) = slot.run(feeds).fetch([model.graph.output[0].name]).values()
+    np.testing.assert_allclose(got, ReferenceEvaluator(model).run(None, feeds)[0], atol=1e-5)

@@ -5,7 +5,11 @@ import numpy as np
 from sketches.cases.case import FULL, RV1106, case
 from sketches.parts import GAIN, SLOPES, op, positive
 
-case("drop-empty-reduction", op("ReduceMean", noop_with_empty_axes=1), ends_with=["Conv"])
+case(
+    "drop-empty-reduction",
+    op("ReduceMean", np.zeros(0, np.int64), noop_with_empty_axes=1),
+    ends_with=["Conv"],
+)
 case(
     "mean-as-global-pool",
     op("ReduceMean", [-1, -2]),

@@ -5,7 +5,7 @@ It draws a model in which the bounded quantity is n, or just below.
 
 import math
 
-from sketches.sketch import Sketch, sketch
+from sketches.sketch import sketch
 
 
 def between(draw, *shape):
@@ -33,8 +33,9 @@ def buffered(n):
 
 
 def at_opset(n):
-    s = Sketch(n)
-    return s.model(s.features(1, 8, 4, 4))
+    model = sketch(lambda s: s.features(1, 8, 4, 4))
+    model.opset_import[0].version = n  # afterwards, since onnxruntime may not know it
+    return model
 
 
 def upright_output(n):
