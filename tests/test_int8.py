@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from rknn_legalize import UsageError
+from rknn_legalize.flow.int8 import DEARER
 from sketches.judges.harness import assert_close, assert_sound, ops, run
 from sketches.parts import linear
 from sketches.sketch import evaluate, feeds_for, sketch
@@ -55,6 +56,18 @@ def test_tuning_is_exact_and_lowers_the_error(name):
     assert report.fits and report.int8.tuning
     assert report.int8.outputs[0].decibels > report.int8.untuned[0].decibels + 3
     assert_close(evaluate(result, feeds := feeds_for(model, 99)), evaluate(model, feeds))
+
+
+def test_dear_tuning_is_kept_for_a_large_gain():
+    def draw(s):
+        x = s.Conv(s.input(1, 16, 64, 64), s.noise(16, 16, 1, 1) * UNEVEN.reshape(-1, 1, 1, 1))
+        return s.Conv(s.HardSwish(x), s.noise(16, 1, 3, 3) / UNEVEN.reshape(-1, 1, 1, 1), group=16)
+
+    model = sketch(draw)
+    plain = run(model, "rv1106").report
+    tuned = run(model, "rv1106", data=data_for(model), tune_int8=True).report
+    assert tuned.cost_after.cycles > DEARER * plain.cost_after.cycles
+    assert tuned.int8.outputs[0].decibels > tuned.int8.untuned[0].decibels + 10
 
 
 def test_tuning_that_does_not_help_is_not_kept():

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -30,11 +31,15 @@ from rknn_legalize.verify.runtime import RuntimeFailure
 HARMLESS = 0.5  # dB
 PORT_MARGIN = 6.0  # dB: the ports may make a quarter of the noise that is allowed
 NAMED_CAUSES = 3
+FLOAT16_COST = 2.0  # times that of int8: the most that was measured
+TRIFLE = 1.03  # a mix that saves less is not worth its error; the bisection doubts as much
 
 
 @dataclass
 class Pursuit:
     judge: Judge
+    first: Judged
+    rivals: list[Judged]  # its other arrangements, in plain int8 like it
     choices: list[str] = field(default_factory=list)
     mixer: Mixer | None = None
     stopped: str = ""
@@ -97,15 +102,36 @@ class Pursuit:
         is_kept = other.runs and (other.suffices or other.steady > best.steady - HARMLESS)
         return self._noting(best, other if is_kept else best, label)
 
-    def _in_float16(self, plain: Judged, best: Judged) -> Judged:
-        """The whole of `plain`, if that is better. It needs no tuning and no conversions."""
+    @property
+    def _leanest(self) -> Judged:
+        """Of the ways to share it with the host, the cheapest that is dearer on neither side."""
+        first = self.first
+        rivals = (
+            each
+            for each in self.rivals
+            if each.runs
+            and each.attempt.report.fits
+            and each.build.cycles <= first.build.cycles
+            and each.host_cycles <= first.host_cycles
+        )
+        return min([first, *rivals], key=lambda each: each.cost)
+
+    @cached_property
+    def _in_float16(self) -> Judged | None:
+        """The whole, which then needs no tuning and no conversions."""
+        plain = self._leanest
         recipe = plain.program.recipe
         if not self.may_widen or recipe.target.wide_type != "float16":
-            return best
+            return None
         recipe = replace(recipe, target=replace(recipe.target, precision="fp16"), mix=None)
         program = replace(plain.program, recipe=recipe)
-        wide = self.judge.of_program("all in float16", plain.attempt, program)
-        return self._noting(best, wide if self.judge.is_better(wide, best) else best, wide.label)
+        return self.judge.of_program("all in float16", plain.attempt, program)
+
+    def _or_float16(self, best: Judged) -> Judged:
+        wide = self._in_float16
+        if wide and self.judge.is_better(replace(wide, cost=wide.cost / TRIFLE), best):
+            return self._noting(best, wide, wide.label)
+        return best
 
     def _measured(self, plain: Judged) -> Iterator[Judged]:
         """Gives it with fitted weights, and then measures what noise is left."""
@@ -133,14 +159,17 @@ class Pursuit:
             plan = plan.tuned(picture_guards=True)
         return plan
 
-    def _steps(self, best: Judged) -> Iterator[Judged]:
+    def _steps(self) -> Iterator[Judged]:
         """The best so far, after each. The caller stops at the first that suffices."""
-        judge, first = self.judge, best
+        judge, best = self.judge, self.first
+        if not best.suffices and FLOAT16_COST * self._leanest.cost <= best.cost:
+            if self._in_float16 and self._in_float16.suffices:
+                yield self._or_float16(best)
         yield (best := self._tuned(best))
         if (guarded := self._guarded(best.attempt.plan)) != best.attempt.plan:
             best = next((e for e in self._of_plan("with int8 ports", guarded) if e.runs), best)
         if best.program.recipe.mix is None:  # its layers cannot have a type each
-            yield self._in_float16(first, best)
+            yield self._or_float16(best)
             return
         plain = best
         for best in self._measured(plain):
@@ -156,13 +185,13 @@ class Pursuit:
             yield (best := self._tried("ranges fitted", best, ranges))
         if mixer.noises and self.may_widen:
             widened = Widths(judge, mixer, best).best()
-            yield self._in_float16(first, self._noting(best, widened, widened.label))
+            yield self._or_float16(self._noting(best, widened, widened.label))
 
-    def best_from(self, first: Judged) -> Judged:
-        best, recipe = first, first.program.recipe
+    def best(self) -> Judged:
+        best, recipe = self.first, self.first.program.recipe
         is_int8 = recipe.calibrates and not recipe.target.quantization
         try:
-            for best in self._steps(first) if is_int8 else ():
+            for best in self._steps() if is_int8 else ():
                 if best.suffices:
                     break
         except BudgetSpent as spent:
@@ -250,14 +279,16 @@ def kept(judge: Judge, attempt: Attempt) -> tuple[Attempt, Build]:
     if job.options.data is None:
         attempt.result.program = program_for(job, judge.compiler.target, attempt, job.samples)
         return attempt, judge.compiler.build(attempt.result.program.recipe, "the result", keep=True)
-    pursuit, known = Pursuit(judge), [each for each in judge.tried if each.attempt is attempt]
+    known = [each for each in judge.tried if each.attempt is attempt]
     first = known[0] if known else judge.of_attempt(attempt.report.precision, attempt)
     if not first.runs:
         return attempt, first.build
-    if others := [each for each in judge.tried if each is not first]:
+    others = [each for each in judge.tried if each is not first]
+    pursuit = Pursuit(judge, first, others)
+    if others:
         compared = "; ".join(f"{each.label}: {_outcome(each)}" for each in others)
         pursuit.choices.append(f"{first.label}: {_outcome(first)} ({compared})")
-    best = pursuit.best_from(first)
+    best = pursuit.best()
     final = pursuit.on_all_samples(best)
     report, exam = final.attempt.report, judge.exams.final
     if final.program.recipe.target.precision == "fp16" and not final.program.recipe.calibrates:

@@ -1,5 +1,6 @@
 """The int8 error on the user's data by our emulation, and the search for a plan that lowers it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -12,7 +13,7 @@ from rknn_legalize.precision.channels import GATES
 from rknn_legalize.precision.emulation import Emulation
 from rknn_legalize.precision.equalizing import scalable_inputs
 from rknn_legalize.precision.exam import Exam
-from rknn_legalize.precision.measure import decibels
+from rknn_legalize.precision.measure import DECIBELS_PER_DOUBLING, decibels
 from rknn_legalize.precision.rounding import rounded_tensors
 from rknn_legalize.precision.streams import has_streams
 from rknn_legalize.records import Int8Estimate, Noise
@@ -22,7 +23,7 @@ from rknn_legalize.verify.runtime import RuntimeFailure
 
 OF_LITTLE_USE = 10.0  # dB: the error is a third of the signal
 CLEAR_GAIN = 1.0  # dB; the estimate moves by about this much with the samples
-DEARER = 1.2  # the most that tuning may add to the estimated cycles; PP-OCR's gates take 1.17
+DEARER = 1.2  # what any gain may add to the estimated cycles; PP-OCR's gates take 1.17 on rv1103b
 SMALL_COST = 100_000  # cycles, a tenth of a millisecond, that --deploy may add besides
 CAUSES = 8
 
@@ -74,7 +75,10 @@ class Tuner:
         first = self.tried[0]
         fits_as_well = len(estimate.attempt.report.errors) <= len(first.attempt.report.errors)
         allowance = SMALL_COST if self.job.options.deploy else 0
-        return fits_as_well and estimate.cycles <= DEARER * first.cycles + allowance
+        doublings = math.log2(max(estimate.cycles, 1) / max(first.cycles, 1))
+        pays = estimate.score - first.score > DECIBELS_PER_DOUBLING * doublings
+        is_cheap = estimate.cycles <= DEARER * first.cycles + allowance
+        return fits_as_well and (is_cheap or (pays and self.job.options.tune_int8))
 
     def is_better(self, estimate: Estimate, best: Estimate) -> bool:
         bolder = best.attempt.plan.tuning.margins and not estimate.attempt.plan.tuning.margins

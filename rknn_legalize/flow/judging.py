@@ -12,12 +12,11 @@ from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.options import DEFAULT_ACCURACY
 from rknn_legalize.partition.sharing import host_cycles
-from rknn_legalize.precision.measure import OutputPart
+from rknn_legalize.precision.measure import DECIBELS_PER_DOUBLING, OutputPart
 from rknn_legalize.toolkit.compiler import Compiler
 from rknn_legalize.toolkit.log import Log
 from rknn_legalize.toolkit.runner import Build, SimulatorFailure
 
-DECIBELS_PER_DOUBLING = 10.0  # of the cost, at which a more accurate form is still preferred
 SMALL_COST = 5_000_000  # cycles, some milliseconds: below this, little accuracy is traded for time
 CYCLES_PER_COMMAND_BYTE = 0.25  # a guess: the NPU reads its register commands on every run
 INT8 = Precision()  # as the toolkit quantizes by itself

@@ -9,6 +9,7 @@ from rknn_legalize.formats.samples import Sample
 
 PERFECT = 100.0  # dB, for an output with no error
 NOISE = 6.0  # dB: the error is half as large as all that tells one sample from another
+DECIBELS_PER_DOUBLING = 10.0  # of the cost, at which a more accurate form is still preferred
 UNLIKELY = 1e-3  # a probability below this counts as none
 STEADY = 1e-5  # of a part's energy: the least that counts as its variation; float16 has 1e-7
 
