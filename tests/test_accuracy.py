@@ -65,6 +65,21 @@ def test_few_layers_get_16_bits_and_the_script_repeats_it(platform, wide, build,
         assert np.array_equal(np.load("out.npy"), *simulated(feeds).values())
 
 
+def test_class_token_does_not_hold_its_layers_in_int8(build):
+    def draw(s):
+        offsets = np.linspace(0, 200, 32)  # beside which int8 loses the signal
+        x = s.conv(s.input(1, 8, 8, 8), 8, 32)
+        patches = s.Conv(s.Tanh(x), s.noise(32, 32, 1, 1), offsets)
+        tokens = s.Transpose(s.Reshape(patches, [1, 32, 64]), perm=[0, 2, 1])
+        joined = s.Concat(s.noise(1, 1, 32) + offsets, tokens, axis=1)
+        return s.MatMul(s.Tanh(s.Sub(joined, offsets + s.noise(65, 32))), s.noise(32, 16))
+
+    model = sketch(draw)
+    result = build(model, "rv1106", accuracy=20)
+    assert result.report.search.met
+    assert_close(evaluate(result.model), evaluate(model))
+
+
 @pytest.mark.parametrize(
     ("platform", "options", "limit"),
     [("rv1103b", {}, "has only int8"), ("rv1106", {"precision": "int8"}, "forces int8")],

@@ -5,15 +5,14 @@ from dataclasses import replace
 from rknn_legalize.flow.job import Job
 from rknn_legalize.formats.export import name_everything
 from rknn_legalize.ir.builder import Builder
-from rknn_legalize.ir.copying import Copy
 from rknn_legalize.ir.graph import FLOAT, Graph, Tensor
-from rknn_legalize.ir.operators import MOVES
 from rknn_legalize.partition import host, sharing
 from rknn_legalize.partition.parts import Parts
 from rknn_legalize.passes.blocks.maps import barrier
 from rknn_legalize.passes.recurrent import unroll_recurrence
 from rknn_legalize.precision.approximating import approximated
 from rknn_legalize.precision.equalizing import equalized, scalable_inputs
+from rknn_legalize.precision.guards import guarded
 from rknn_legalize.precision.outliers import split_outliers
 from rknn_legalize.precision.planes import in_planes
 from rknn_legalize.precision.streams import has_streams, restreamed
@@ -82,27 +81,12 @@ def _without_misfits(job: Job, parts: Parts, driver: Driver) -> Parts:
 
 
 def _guarded(job: Job, parts: Parts, driver: Driver) -> Parts:
-    """LeakyRelu(x, 1) = x. The toolkit keeps it, and fuses it where both sides are int8."""
     if not driver.plan.tuning.guards:
         return parts
-    graph, copy = parts.main, Copy(parts.main, driver.evaluate)
+    graph = parts.main
     real = [tensor for tensor in graph.inputs if tensor.dtype == FLOAT]
     inputs = real if driver.plan.tuning.picture_guards else scalable_inputs(graph, job.pixels)
-    guarded = inputs + [
-        tensor
-        for tensor in graph.outputs
-        if tensor.dtype == FLOAT and not tensor.behind(*MOVES).made_by("Softmax")  # float16 anyway
-    ]
-    copy.b.origin, copy.altered = "port", set(guarded)
-    for tensor in graph.inputs:
-        if tensor in guarded:
-            copy.values[tensor] = copy.b.LeakyRelu(copy[tensor], alpha=1.0)
-    copy.run(lambda node: None)
-    outputs = {
-        name: copy.b.LeakyRelu(copy[tensor], alpha=1.0) if tensor in guarded else copy[tensor]
-        for name, tensor in zip(graph.output_names, graph.outputs, strict=True)
-    }
-    driver.run(main := copy.graph(outputs))
+    driver.run(main := guarded(graph, inputs, driver.evaluate))
     return replace(parts, main=main)
 
 
