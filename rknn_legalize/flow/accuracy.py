@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-import numpy as np
-
 from rknn_legalize.errors import VerificationError
 from rknn_legalize.flow.int8 import Tuner
 from rknn_legalize.flow.job import Job
@@ -17,20 +15,15 @@ from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.flow.search import improved
 from rknn_legalize.flow.sizes import verified
 from rknn_legalize.flow.widths import Widths
-from rknn_legalize.precision.comparing import simulated_accuracy
 from rknn_legalize.precision.equalizing import scalable_inputs
-from rknn_legalize.precision.measure import NOISE
-from rknn_legalize.records import AccuracySearch, Candidate, Finding, megabytes
 from rknn_legalize.rewrite.decisions import Plan, Share
 from rknn_legalize.toolkit.calibration import Calibration
 from rknn_legalize.toolkit.compiler import BudgetSpent
 from rknn_legalize.toolkit.recipe import Recipe
-from rknn_legalize.toolkit.runner import Build
 from rknn_legalize.verify.runtime import RuntimeFailure
 
 HARMLESS = 0.5  # dB
 PORT_MARGIN = 6.0  # dB: the ports may make a quarter of the noise that is allowed
-NAMED_CAUSES = 3
 FLOAT16_COST = 2.0  # times that of int8: the most that was measured
 TRIFLE = 1.03  # a mix that saves less is not worth its error; the bisection doubts as much
 
@@ -228,99 +221,3 @@ class Pursuit:
         ):
             return whole
         return best
-
-    def _limit(self, best: Judged) -> str:
-        target, options = self.judge.compiler.target, self.judge.job.options
-        reasons = [self.stopped] if self.stopped else []
-        if target.quantization:
-            reasons.append(f"it is built in {target.quantization}")
-        elif not best.program.recipe.calibrates:
-            own = (
-                "the file's own quantization"
-                if best.program.recipe.target.precision == "int8"
-                else "float16"
-            )
-            reasons.append(f"it is built in {own}")
-        elif not self.may_widen:
-            reasons.append(
-                "an option forces int8" if target.wide_type else f"{target.platform} has only int8"
-            )
-        part = int(np.argmin([*best.scores.values(), np.inf]))
-        if self.mixer and (causes := self.mixer.noisiest_left(best.precision, part, NAMED_CAUSES)):
-            reasons.append(f"most noise comes from rounding {', '.join(causes)}")
-        if options.memory and not all(map(self.judge.fits_memory, self.judge.tried)):
-            reasons.append("some candidates need more than --memory")
-        return "; ".join(reasons) or "the rounding of 16 bits"
-
-    def record(self, best: Judged) -> AccuracySearch:
-        judge = self.judge
-        candidates = [
-            Candidate(
-                e.label, e.worst if e.runs else None, e.build.cycles, e.host_cycles, e is best
-            )
-            for e in judge.tried
-        ]
-        goal = None if judge.job.options.metric else judge.goal
-        found = AccuracySearch(
-            goal, best.worst, best.suffices, len(best.answers), candidates, self.choices
-        )
-        found.limit = "" if best.suffices else self._limit(best)
-        if best.precision.wide:
-            found.wide_type = judge.compiler.target.wide_type or ""
-            found.wide_layers = [
-                n.name for n in best.attempt.graph.nodes() if n.name in best.precision.wide
-            ]
-        return found
-
-
-def kept(judge: Judge, attempt: Attempt) -> tuple[Attempt, Build]:
-    """The build to keep, from an attempt that builds. Without data there is nothing to judge."""
-    job = judge.job
-    if job.options.data is None:
-        attempt.result.program = program_for(job, judge.compiler.target, attempt, job.samples)
-        return attempt, judge.compiler.build(attempt.result.program.recipe, "the result", keep=True)
-    known = [each for each in judge.tried if each.attempt is attempt]
-    first = known[0] if known else judge.of_attempt(attempt.report.precision, attempt)
-    if not first.runs:
-        return attempt, first.build
-    others = [each for each in judge.tried if each is not first]
-    pursuit = Pursuit(judge, first, others)
-    if others:
-        compared = "; ".join(f"{each.label}: {_outcome(each)}" for each in others)
-        pursuit.choices.append(f"{first.label}: {_outcome(first)} ({compared})")
-    best = pursuit.best()
-    final = pursuit.on_all_samples(best)
-    report, exam = final.attempt.report, judge.exams.final
-    if final.program.recipe.target.precision == "fp16" and not final.program.recipe.calibrates:
-        report.precision = "fp16"
-    report.search, parts = pursuit.record(best), list(best.scores)
-    report.accuracy += simulated_accuracy("legalized", exam.exact, best.answers, parts, best.scores)
-    report.findings += _noise_findings(best)
-    if not job.division.is_honest:
-        report.warnings.append("The accuracy was judged on the one sample that set the scales.")
-    final.attempt.result.program = final.program
-    return final.attempt, final.build
-
-
-def _outcome(judged: Judged) -> str:
-    if not judged.runs:
-        return "it does not run"
-    build = judged.build
-    return f"{judged.worst:.1f} dB, {build.cycles:,} cycles, {megabytes(build.file_bytes)}"
-
-
-def _noise_findings(best: Judged) -> list[Finding]:
-    advice = "--deploy, more samples, a chip with 16-bit layers, or training with quantization"
-    return [
-        Finding(
-            "toolkit.accuracy",
-            "error",
-            "output",
-            part.label,
-            part.label,
-            f"in the simulator it has {score:.1f} dB against its variation, which is noise",
-            advice,
-        )
-        for part, score in best.scores.items()
-        if score < NOISE and not best.suffices
-    ]

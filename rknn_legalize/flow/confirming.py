@@ -7,13 +7,13 @@ from functools import cached_property
 
 from rknn_legalize.errors import VerificationError
 from rknn_legalize.flow import memory
-from rknn_legalize.flow.accuracy import kept
 from rknn_legalize.flow.arranging import Arranger
 from rknn_legalize.flow.deploying import board_folder
 from rknn_legalize.flow.divisions import output_parts
 from rknn_legalize.flow.exams import Exams
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.judging import Judge
+from rknn_legalize.flow.keeping import kept
 from rknn_legalize.flow.recipes import (
     behind_head,
     outputs_of,
