@@ -33,7 +33,7 @@ class Pursuit:
     judge: Judge
     first: Judged
     rivals: list[Judged]  # its other arrangements, in plain int8 like it
-    choices: list[str] = field(default_factory=list)
+    choices: dict[str, str] = field(default_factory=dict)  # each with what it gained
     mixer: Mixer | None = None
     stopped: str = ""
 
@@ -67,7 +67,7 @@ class Pursuit:
 
     def _noting(self, before: Judged, after: Judged, what: str) -> Judged:
         if after is not before:
-            self.choices.append(f"{what}: {before.worst:.1f} to {after.worst:.1f} dB")
+            self.choices[what] = f"{before.worst:.1f} to {after.worst:.1f} dB"
         return after
 
     def _tuned(self, best: Judged) -> Judged:

@@ -47,9 +47,8 @@ def _record(pursuit: Pursuit, best: Judged) -> AccuracySearch:
         for e in judge.tried
     ]
     goal = None if judge.job.options.metric else judge.goal
-    found = AccuracySearch(
-        goal, best.worst, best.suffices, len(best.answers), candidates, pursuit.choices
-    )
+    choices = [f"{what}: {gain}" for what, gain in pursuit.choices.items()]
+    found = AccuracySearch(goal, best.worst, best.suffices, len(best.answers), candidates, choices)
     found.limit = "" if best.suffices else _limit(pursuit, best)
     if best.precision.wide:
         found.wide_type = judge.compiler.target.wide_type or ""
@@ -73,7 +72,7 @@ def kept(judge: Judge, attempt: Attempt) -> tuple[Attempt, Build]:
     pursuit = Pursuit(judge, first, others)
     if others:
         compared = "; ".join(f"{each.label}: {_outcome(each)}" for each in others)
-        pursuit.choices.append(f"{first.label}: {_outcome(first)} ({compared})")
+        pursuit.choices[first.label] = f"{_outcome(first)} ({compared})"
     best = pursuit.best()
     final = pursuit.on_all_samples(best)
     report, exam = final.attempt.report, judge.exams.final
