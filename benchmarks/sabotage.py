@@ -6,6 +6,7 @@ The tests are those of sketches/cases/, through the harness that the test suite 
 """
 
 import dataclasses
+import os
 import sys
 from unittest import mock
 
@@ -42,6 +43,7 @@ def fails(case) -> bool:
 
 
 def main() -> None:
+    os.environ.pop("RKNN_TOOLKIT_PYTHON", None)  # it would choose the release of each case
     unnoticed = []
     for rule in RULES.values():
         own = [case for case in CASES.values() if case.rule == rule.id]

@@ -162,3 +162,21 @@ def test_queries_keys_and_values_are_parted_as_they_were_exported(toolkit):
     assert ops(result.model).count("Slice") == 3
     assert "cut-as-map" not in fired(result.report)
     assert_builds(toolkit, result)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda s, y: s.Relu(parts.linear(s, y, 32, 16)),
+        lambda s, y: s.Conv(s.Transpose(y, perm=[0, 2, 1]), s.noise(16, 32, 3)),
+        lambda s, y: parts.linear(s, s.LayerNormalization(y, s.noise(32)), 32, 16),
+    ],
+)
+def test_vendor_compiler_builds_a_layer_behind_a_batch_first_lstm(head, toolkit):
+    def draw(s):
+        steps = s.Transpose(s.Conv(s.input(1, 16, 24), s.noise(64, 16, 1)), perm=[2, 0, 1])
+        weights = s.noise(1, 128, 64), s.noise(1, 128, 32), s.noise(1, 256)
+        y = s.Squeeze(s.LSTM(steps, *weights, hidden_size=32), [1])
+        return head(s, s.Transpose(y, perm=[1, 0, 2]))
+
+    assert_builds(toolkit, legalized(sketch(draw), "rv1106", toolkit=toolkit.version))

@@ -96,7 +96,9 @@ def _swaps_batch_and_channels(reshape: Node) -> object:
     if not (shapes := _shifted_batch(reshape)):
         return False
     before, after = (shape[2:] for shape in shapes)
-    return before == after and math.prod(before) % chips.CHANNEL_BLOCK
+    # Behind an LSTM, it is merged with the next layer's Transpose, which fails at any size.
+    is_ragged = math.prod(before) % chips.CHANNEL_BLOCK
+    return before == after and (is_ragged or reshape.x.behind(*RESHAPES).made_by("LSTM"))
 
 
 @avoid(
