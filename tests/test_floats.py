@@ -3,10 +3,14 @@
 import numpy as np
 import pytest
 
+from rknn_legalize.flow.job import Job, target_for
+from rknn_legalize.flow.rewriting import rewrite
+from rknn_legalize.options import Options
+from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.targets import FAMILIES
 from sketches.draws.tangles import tangle
 from sketches.judges.equality import wrong_outputs
-from sketches.judges.harness import assert_close, assert_sound, legalized, ops, run
+from sketches.judges.harness import assert_close, assert_sound, legalized, ops, run, shared_runtime
 from sketches.parts import branch
 from sketches.sketch import evaluate, sketch
 
@@ -245,3 +249,18 @@ def test_mean_variance_normalization_of_tiny_values_has_unit_variance():
     model = sketch(lambda s: s.MeanVarianceNormalization(s.input(1, 1, 1, 2)))
     tiny = {"in0": np.float32([[[[1e-10, 3e-10]]]])}
     np.testing.assert_allclose(evaluate(legalized(model).model, tiny)[0].ravel(), [-1, 1], 1e-5)
+
+
+def test_masked_scores_do_not_stand_in_for_a_constant_part():
+    """As in attention with a sink, where the layers are prepared for int16."""
+
+    def draw(s):
+        scores = s.Add(s.MatMul(s.input(1, 6, 16), s.input(1, 16, 12)), s.input(1, 1, 12))
+        return s.Softmax(s.Concat(scores, s.noise(1, 6, 1), axis=2), axis=-1)
+
+    model, options = sketch(draw), Options(toolkit="2.3.2")
+    job = Job.load(model, options, shared_runtime())
+    result = rewrite(job, target_for("rv1106", options), Plan().tuned(guards=True)).result
+    mask = np.where(np.arange(12) < 2, -np.inf, 0).astype("f").reshape(1, 1, 12)
+    feeds = {"in0": normal(1, 6, 16), "in1": normal(1, 16, 12), "in2": mask}
+    assert_close(evaluate(result.model, feeds), evaluate(model, feeds))

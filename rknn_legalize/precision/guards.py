@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from rknn_legalize.ir.copying import Copy
+from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.folding import Evaluate
 from rknn_legalize.ir.graph import FLOAT, Graph, Node, Tensor
 from rknn_legalize.ir.operators import MOVES
@@ -21,6 +22,8 @@ def _without_constant_parts(copy: Copy, concat: Node) -> list[Tensor] | None:
     constants = [part for part in concat.inputs if part.data is not None]
     longest = max(concat.inputs, key=lambda part: part.size)
     if longest in constants or not any(part.array.any() for part in constants):
+        return None
+    if values_of(longest).masked:  # 0 times infinity is NaN
         return None
     parts, kept, added = [], [], []
     for part in concat.inputs:
