@@ -9,6 +9,8 @@ from onnx import helper, numpy_helper
 
 from rknn_legalize.verify.pools import with_padded_pools
 
+OLDEST_RUNTIME = onnxruntime.__version__.startswith("1.23.")  # it cannot run a few valid models
+
 
 class Sketch:
     """`s.Relu(x)` appends a node. Anything but a tensor's name becomes an initializer."""

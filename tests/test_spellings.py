@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sketches.judges.harness import assert_close, assert_sound, diagnose, legalized, ops, run
-from sketches.sketch import evaluate, feeds_for, sketch
+from sketches.sketch import OLDEST_RUNTIME, evaluate, feeds_for, sketch
 
 MS = {"domain": "com.microsoft"}
 
@@ -101,7 +101,7 @@ def test_nodes_behind_a_foreign_operator_are_checked():
         ("bchw,bc->bhw", [(2, 4, 3, 5), (2, 4)]),
         ("i,j->ij", [(3,), (4,)]),
         ("ab,bc,cd->da", [(2, 3), (3, 4), (4, 5)]),
-        ("abc->ba", [(2, 3, 4)]),
+        ("abc->ba" if OLDEST_RUNTIME else "abc->ca", [(2, 3, 4)]),
     ],
 )
 def test_einsum_becomes_products(equation, shapes):

@@ -4,10 +4,12 @@ import numpy as np
 
 from sketches.cases.case import FULL, RV1106, case
 from sketches.parts import GAIN, SLOPES, op, positive
+from sketches.sketch import OLDEST_RUNTIME
 
+NO_AXES = [np.zeros(0, np.int64)] if OLDEST_RUNTIME else []
 case(
     "drop-empty-reduction",
-    op("ReduceMean", np.zeros(0, np.int64), noop_with_empty_axes=1),
+    op("ReduceMean", *NO_AXES, noop_with_empty_axes=1),
     ends_with=["Conv"],
 )
 case(

@@ -4,14 +4,12 @@ They are made to expose rewrites that are exact in algebra but not in floats.
 """
 
 import numpy as np
-import onnxruntime
 
 from sketches.draws.layers import random_step
-from sketches.sketch import Sketch, evaluate
+from sketches.sketch import OLDEST_RUNTIME, Sketch, evaluate
 
 LOWEST = float(np.finfo("f").min)
 MAX_ELEMENTS = 20_000
-HAS_LP_NORM = not onnxruntime.__version__.startswith("1.23.")  # at opset 22
 
 
 def _delicate_step(s, x, shape, mask):
@@ -75,7 +73,7 @@ def _delicate_step(s, x, shape, mask):
         lambda: s.Floor(s.Mul(s.Clip(x, -4.0, 4.0), 0.5)),
         lambda: s.Sinh(s.Mul(s.Tanh(x), 1e-6)),
         lambda: s.Log(s.Reciprocal(s.Add(s.Exp(s.Clip(x, -40.0, 40.0)), 1.0))),
-        lambda: s.LpNormalization(s.Relu(x), axis=1) if HAS_LP_NORM else s.Relu(x),
+        lambda: s.Relu(x) if OLDEST_RUNTIME else s.LpNormalization(s.Relu(x), axis=1),
         lambda: s.Trilu(x),
     )()
 
