@@ -53,7 +53,7 @@ def extremum_of_maps(node: Node, target: Target, b: Builder) -> Tensor | None:
         return b.Neg(b.Max(*map(b.Neg, node.inputs)))
     maps = []
     for operand in node.inputs:
-        if operand.data is not None or (operand.size > 1 and len(shape) > 4):
+        if operand.data is not None:
             affordable(*shape)
             operand = b.Expand(operand, np.array(shape, np.int64))
         maps.append(b.reshape(operand, *map_shape(operand.shape_at_rank(len(shape)))))
@@ -81,17 +81,15 @@ def subtract_as_add(node: Node, target: Target, b: Builder) -> Tensor:
     return b.Add(b.Mul(node.inputs[1], -1.0), node.x)
 
 
-@rule("Neg", "Add", repairs="optimizer.pattern optimizer.input")
+@rule("Add", repairs="optimizer.pattern")
 def scale_by_constant(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """-x = (-1) x, and x + c x = (1 + c) x"""
+    """x + c x = (1 + c) x"""
     _real(node)
-    if node.op == "Neg":
-        return b.Mul(node.x, -1.0)
     for x, other in (node.inputs, node.inputs[::-1]):
         step = (mul := other.made_by("Mul")) and linear_step(mul)
         if step and step[0] is x:
             return b.Mul(x, 1 + step[1])
-    return b.Mul(node.x, 2.0) if node.x is node.inputs[1] else None
+    return None
 
 
 @rule("Pow")

@@ -73,7 +73,7 @@ def fold_into_conv(node: Node, target: Target, b: Builder) -> Tensor | None:
 def _comes_from_conv(x: Tensor, activation: Node, target: Target, depth: int = 0) -> bool:
     """Whether only moves that commute with the activation lie between x and convolutions."""
     if conv := x.only_from(*CONVOLUTIONS):
-        return target.fuses(conv.op, activation.op)
+        return x.rank <= 4 and target.fuses(conv.op, activation.op)
     if depth > 8 or not (move := x.only_from(*_MOVES)) or move.outputs[1:]:
         return False
     if move.op == "MaxPool" and (

@@ -13,6 +13,7 @@ from rknn_legalize.passes.blocks.maps import (
     apply_matrix,
     as_map,
     channels_to_space,
+    joined_with_padding,
     space_to_channels,
     subsample,
     take,
@@ -103,17 +104,10 @@ def pad_by_copying(node: Node, target: Target, b: Builder) -> Tensor:
 @rule("Pad", repairs="optimizer.pad")
 def pad_as_concat(node: Node, target: Target, b: Builder) -> Tensor:
     """Pad(x, c) = Concat(c, x, c)"""
-    pads, fill, y = pads_of(node), node.input(2), node.x
+    pads, y = pads_of(node), node.x
     require(pads and min(map(min, pads)) >= 0, NOT_CONSTANT)
     for axis, pair in enumerate(pads or ()):
-        if node.attrs["mode"] != "constant":
-            y = take(b, y, axis, np.pad(np.arange(y.shape[axis]), pair, node.attrs["mode"]))
-            continue
-        shapes = [(*y.shape[:axis], amount, *y.shape[axis + 1 :]) for amount in pair]
-        ends = [
-            Tensor.constant(np.full(each, fill.array if fill else 0, y.dtype)) for each in shapes
-        ]
-        y = b.concat([part for part in (ends[0], y, ends[1]) if part.size], axis)
+        y = joined_with_padding(b, y, axis, pair, node)
     return y
 
 
@@ -201,12 +195,15 @@ def space_to_depth_as_slices(node: Node, target: Target, b: Builder) -> Tensor:
     return space_to_channels(b, space_to_channels(b, node.x, 3, n, n, "slices"), 2, n, n, "slices")
 
 
-@rule("Transpose", repairs="tensor.rank")
+@rule("Transpose", stage="simplify")
 def unshuffle_as_conv(node: Node, target: Target, b: Builder) -> Tensor | None:
     """[C, H, r, W, s] to [C, r, s, H, W] = conv(x, one-hot, kernel and stride r x s, C groups)"""
     if permutation_of(node) != [0, 1, 3, 5, 2, 4]:
         return None
     batch, channels, height, rows, width, columns = node.x.shape
+    stacked = (batch, channels * rows * columns, height, width)
+    if any(reader.kind != "Reshape" or reader.y.shape != stacked for reader in node.y.readers):
+        return None
     affordable(channels, rows * columns, rows * columns)
     x = b.reshape(unmasked(node.x), batch, channels, height * rows, width * columns)
     weight = np.tile(np.eye(rows * columns), (channels, 1)).reshape(-1, 1, rows, columns)

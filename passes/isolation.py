@@ -1,11 +1,12 @@
 """Identity layers that keep the toolkit from merging what it would fail on."""
 
 import math
+from functools import partial
 
-from rknn_legalize.ir.builder import Builder, require
+from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.operators import ACTIVATIONS, RESHAPES
-from rknn_legalize.passes.blocks.maps import barrier
+from rknn_legalize.passes.blocks.maps import barrier, over_channels
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 from rknn_legalize.targets.traps.patterns import shared_factor
@@ -25,7 +26,7 @@ def shield_gathered_parts(node: Node, target: Target, b: Builder) -> Tensor | No
     return b.copy(node, *parts)[0] if b.nodes else None
 
 
-@rule(*RESHAPES, "MatMul", "Softmax", "DequantizeLinear", repairs="optimizer.pattern")
+@rule(*RESHAPES, "Softmax", "DequantizeLinear", repairs="optimizer.pattern")
 def shield_result(node: Node, target: Target, b: Builder) -> Tensor:
     """y = 1 y, so that the toolkit does not see what follows y"""
     return barrier(b, b.copy(node)[0])
@@ -34,7 +35,7 @@ def shield_result(node: Node, target: Target, b: Builder) -> Tensor:
 @rule(
     *sorted(ACTIVATIONS),
     *"Add Mul PRelu Concat Slice Conv ConvTranspose DepthToSpace Pad MaxPool".split(),
-    *"Softmax GRU Sqrt Pow".split(),
+    *"Softmax GRU".split(),
     repairs="optimizer.pattern optimizer.input optimizer.numbers",
 )
 def isolate_layer(node: Node, target: Target, b: Builder) -> list[Tensor]:
@@ -70,7 +71,8 @@ def isolate_factor(node: Node, target: Target, b: Builder) -> Tensor | None:
     if (position := shared_factor(node)) is None:
         return None
     factors = list(node.inputs)
-    factors[position] = barrier(b, factors[position])
+    summed_axis = (-1, -2)[position]  # which the NPU has as channels
+    factors[position] = over_channels(b, factors[position], summed_axis, partial(barrier, b))
     return b.MatMul(*factors)
 
 
@@ -79,21 +81,3 @@ def shield_turned_parts(node: Node, target: Target, b: Builder) -> Tensor:
     """Concat(Reshape(Transpose(x)), ..) = Concat(Reshape(1 Transpose(x)), ..)"""
     parts = (b.reshape(barrier(b, x.behind(*RESHAPES)), *x.shape) for x in node.inputs)
     return b.copy(node, *parts)[0]
-
-
-@rule("Concat", repairs="concat.channels")
-def join_along_width(node: Node, target: Target, b: Builder) -> Tensor:
-    """Concat(x, y) = (1 Concat(1 x', 1 y'))', with the columns of each list as channels"""
-    batch, rows, columns = node.y.shape
-    require(rows <= target.bound("tensor.copy_width"), "the map would be too wide")
-    maps = [b.transpose(b.reshape(x, batch, -1, 1, columns), 0, 3, 2, 1) for x in node.inputs]
-    joined = b.concat([barrier(b, x) if x.data is None else x for x in maps], 3)
-    return b.reshape(b.transpose(barrier(b, joined), 0, 3, 2, 1), *node.y.shape)
-
-
-@rule("Concat", repairs="concat.channels")
-def join_along_height(node: Node, target: Target, b: Builder) -> Tensor:
-    """Concat(x, y) = Reshape(1 Concat(1 x', 1 y')), with each list as a map of one channel"""
-    maps = [b.reshape(x, x.shape[0], 1, *x.shape[1:]) for x in node.inputs]
-    joined = b.concat([barrier(b, x) if x.data is None else x for x in maps], 2)
-    return b.reshape(barrier(b, joined), *node.y.shape)

@@ -67,28 +67,6 @@ def _alike(one: Tensor, other: Tensor) -> bool:
     )
 
 
-@rule("Reshape", repairs="optimizer.pattern")
-def reshape_before_linear(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """x W + c = Reshape([N, H W, C] W + c), for a map x with its channels last"""
-    add = node.x.made_by("Add")
-    if node.x.rank != 4 or not add or not (pair := with_constant(add)):
-        return None
-    layer, bias = pair[0].made_by("MatMul"), pair[1].array
-    if not layer or layer.inputs[1].rank != 2 or not along_last_axis(bias, node.x):
-        return None
-    tokens = b.reshape(layer.x, layer.x.shape[0], -1, layer.x.shape[3])
-    return b.reshape(b.Add(b.MatMul(tokens, layer.inputs[1]), bias.ravel()), *node.y.shape)
-
-
-@rule("MatMul", repairs="optimizer.pattern")
-def repeat_for_each_head(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """q k = q conv(k, ones), where the heads of q share one k"""
-    shared = node.inputs[1]
-    if not node.y.rank == shared.rank == 4 or shared.shape[1] == node.y.shape[1]:
-        return None
-    return b.MatMul(node.x, apply_matrix(b, shared, 1, np.ones((node.y.shape[1], 1))))
-
-
 class Term(NamedTuple):
     tensor: Tensor
     labels: str

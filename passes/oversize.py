@@ -11,7 +11,7 @@ from rknn_legalize.ir.integers import even_parts, largest_divisor
 from rknn_legalize.ir.operators import ELEMENTWISE, pads_of, slices_of
 from rknn_legalize.ir.window import WINDOW_OPS, Axis, window_attributes, window_of
 from rknn_legalize.legality.sizes import LAYERS, blocks_beside_sum, has_heads
-from rknn_legalize.passes.blocks.maps import MODERATE_WIDTH, barrier
+from rknn_legalize.passes.blocks.maps import MODERATE_WIDTH, barrier, over_channels
 from rknn_legalize.passes.blocks.patterns import with_constant
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, chips, traps
@@ -158,6 +158,11 @@ def _deepest(product: Node, target: Target) -> int:
     return min(deepest, max(blocks, 1) * block)
 
 
+def _apart(b: Builder, x: Tensor, axis: int, start: int, stop: int) -> Tensor:
+    """A Slice of a factor, or the toolkit turns the whole on the CPU."""
+    return over_channels(b, x, axis, lambda image: barrier(b, b.slice(image, 1, start, stop)))
+
+
 @rule("MatMul", "Gemm", repairs="matmul")
 def split_matmul(node: Node, target: Target, b: Builder) -> Tensor:
     """x [A B] = [x A, x B], and [x y] [A; B] = x A + y B"""
@@ -172,9 +177,8 @@ def split_matmul(node: Node, target: Target, b: Builder) -> Tensor:
     parts = []
     for span in even_parts(columns, target.bound("matmul.columns")):
         block = b.slice(matrix, -1, *span)
-        factors = [(b.slice(x, -1, *step), b.slice(block, -2, *step)) for step in steps]
-        if steps[1:] and has_heads(node):  # or the toolkit turns each whole, on the CPU
-            factors = [(barrier(b, left), barrier(b, right)) for left, right in factors]
+        cut = _apart if steps[1:] and has_heads(node) else Builder.slice
+        factors = [(cut(b, x, -1, *step), cut(b, block, -2, *step)) for step in steps]
         part = b.reduce("Add", [b.MatMul(*pair) for pair in factors])
         part = part if alpha == 1 else b.Mul(part, alpha)
         parts.append(b.Add(part, b.slice(bias, -1, *span)) if bias else part)

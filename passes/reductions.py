@@ -8,7 +8,7 @@ from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.float16_range import LARGEST
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.operators import reduced_axes
-from rknn_legalize.passes.blocks.maps import affordable, apply_matrix, as_map, unmasked
+from rknn_legalize.passes.blocks.maps import apply_matrix, as_map
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
@@ -34,7 +34,7 @@ def mean_as_global_pool(node: Node, target: Target, b: Builder) -> Tensor | None
     return b.reshape(y, *node.y.shape)
 
 
-@rule("ReduceMean", "ReduceSum", repairs="op transpose.size tensor.rank")
+@rule("ReduceMean", "ReduceSum", repairs="op transpose.size optimizer.batch")
 def sum_as_layers(node: Node, target: Target, b: Builder) -> Tensor:
     """A mean over height or width is an AveragePool; over another axis, a 1x1 Conv."""
     y, axes = node.x, [axis for axis in _axes(node) if node.x.shape[axis] > 1]
@@ -54,7 +54,7 @@ def sum_as_layers(node: Node, target: Target, b: Builder) -> Tensor:
     return b.reshape(y if node.op == "ReduceMean" else b.Mul(y, count), *node.y.shape)
 
 
-@rule("ReduceSum", repairs="tensor.rank")
+@rule("ReduceSum", stage="simplify")
 def add_stacked_maps(node: Node, target: Target, b: Builder) -> Tensor | None:
     """The sum of a stack [N, K, C, H, W] = the sum of K runs of channels of [N, K C, H, W]"""
     if node.x.rank != 5 or _axes(node) != [1]:
@@ -63,12 +63,6 @@ def add_stacked_maps(node: Node, target: Target, b: Builder) -> Tensor | None:
     require(count <= MAX_ADDED, "there would be too many additions")
     maps = b.split(b.reshape(node.x, batch, -1, *plane), 1, [channels] * count)
     return b.reshape(b.reduce("Add", maps), *node.y.shape)
-
-
-@rule("MatMul", repairs="transpose.size")
-def matmul_as_conv(node: Node, target: Target, b: Builder) -> Tensor:
-    """x W = a 1x1 Conv along the last axis of x"""
-    return apply_matrix(b, node.x, -1, node.inputs[1].data.T)
 
 
 @rule(
@@ -100,7 +94,7 @@ def reduce_by_definition(node: Node, target: Target, b: Builder) -> Tensor:
     return b.reshape(y, *node.y.shape)
 
 
-@rule("ReduceMax", "ReduceProd", repairs="op tensor.rank")
+@rule("ReduceMax", "ReduceProd", repairs="op")
 def reduce_by_halves(node: Node, target: Target, b: Builder) -> Tensor:
     """reduce(x) = reduce(op(first half of x, second half))"""
     y, op = node.x, "Max" if node.op == "ReduceMax" else "Mul"
@@ -137,13 +131,3 @@ def drop_empty_reduction(node: Node, target: Target, b: Builder) -> Tensor | Non
     """A sum, mean, product or extreme of one value is that value."""
     single = reduced_axes(node) is not None and node.x.size == node.y.size > 0
     return b.reshape(node.x, *node.y.shape) if single else None
-
-
-@rule("CumSum", repairs="tensor.rank optimizer.column")
-def accumulate_by_matrix(node: Node, target: Target, b: Builder) -> Tensor:
-    """CumSum(x) = (triangle of ones) x"""
-    require(node.data(1) is not None, "its axis is not constant")
-    axis = node.inputs[1].array.item() % node.x.rank
-    affordable(size := node.x.shape[axis], size)
-    lower = np.tri(size, k=-node.attrs["exclusive"])
-    return apply_matrix(b, unmasked(node.x), axis, lower.T if node.attrs["reverse"] else lower)

@@ -103,16 +103,6 @@ def scatter_as_concat(node: Node, target: Target, b: Builder) -> Tensor:
 
 
 @rule("Concat", stage="simplify")
-def join_as_map(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """A Concat of more than four axes, as in stack(a, b), is one of maps along their width."""
-    axis, shape = node.attrs["axis"] % node.y.rank, node.y.shape
-    if node.y.rank <= 4 or axis < 3 or node.y.dtype.kind != "f":
-        return None
-    maps = {x: b.reshape(x, *shape[:2], math.prod(shape[2:axis]), -1) for x in node.inputs}
-    return b.reshape(b.concat([maps[x] for x in node.inputs], 3), *shape)
-
-
-@rule("Concat", stage="simplify")
 def merge_constant_parts(node: Node, target: Target, b: Builder) -> Tensor | None:
     """Concat(a, c, d) = Concat(a, [c d]), and an empty part is none"""
     parts, axis = list[Tensor](), node.attrs["axis"]

@@ -4,15 +4,17 @@ import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import Node, Tensor
-from rknn_legalize.ir.integers import even_parts
+from rknn_legalize.ir.integers import even_parts, round_up
 from rknn_legalize.passes.blocks.maps import apply_matrix, barrier, over_channels
 from rknn_legalize.rewrite.rules import rule
-from rknn_legalize.targets import Target, forms
+from rknn_legalize.targets import Target, chips, forms
+
+QUICK_BATCH = 64  # builds in under a second, where 384 take 25
 
 
 @rule(
     "Softmax",
-    repairs="op softmax.positions softmax.plane softmax.width optimizer.batch optimizer.column",
+    repairs="op softmax.positions softmax.plane softmax.width",
 )
 def softmax_over_channels(node: Node, target: Target, b: Builder) -> Tensor:
     """Softmax(x, axis) = Softmax over channels of x transposed, in tiles of positions"""
@@ -34,6 +36,16 @@ def softmax_over_channels(node: Node, target: Target, b: Builder) -> Tensor:
         return b.concat([barrier(b, tiled(b.slice(x, axis, *cut))) for cut in cuts], axis)
 
     return over_channels(b, node.x, node.attrs["axis"], tiled)
+
+
+@rule("Softmax", repairs="softmax.batch")
+def softmax_in_batches(node: Node, target: Target, b: Builder) -> Tensor:
+    """Softmax(x) = Concat of Softmaxes of parts of the batch"""
+    channels = round_up(node.x.shape[1], chips.CHANNEL_BLOCK)
+    most = target.bound("tensor.channels") // channels  # the Split counts those of all its maps
+    cuts = even_parts(node.x.shape[0], max(min(most, QUICK_BATCH), 1))
+    parts = b.split(node.x, 0, [stop - start for start, stop in cuts])
+    return b.concat([b.copy(node, barrier(b, part))[0] for part in parts], 0)
 
 
 @rule("Softmax", repairs="softmax.classes softmax.vector")

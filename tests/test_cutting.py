@@ -122,4 +122,5 @@ def test_head_hands_no_scalar_to_the_chip():
 
     result = run(sketch(draw), host_head=True)
     assert result.report.fits
-    assert ops(result.model) == ["Conv"]
+    assert ops(result.model) == ["Mul", "Conv"]
+    assert all(len(value.type.tensor_type.shape.dim) == 4 for value in result.model.graph.input)

@@ -12,7 +12,7 @@ from sketches.draws.tangles import tangle
 from sketches.judges.equality import wrong_outputs
 from sketches.judges.harness import assert_close, assert_sound, legalized, ops, run, shared_runtime
 from sketches.parts import branch
-from sketches.sketch import evaluate, sketch
+from sketches.sketch import evaluate, feeds_for, sketch
 
 LOWEST = float(np.finfo("f").min)
 CHIPS = ["rv1103b", "rk3566", "rk3588"]
@@ -251,16 +251,18 @@ def test_mean_variance_normalization_of_tiny_values_has_unit_variance():
     np.testing.assert_allclose(evaluate(legalized(model).model, tiny)[0].ravel(), [-1, 1], 1e-5)
 
 
-def test_masked_scores_do_not_stand_in_for_a_constant_part():
+@pytest.mark.parametrize("has_weights", [False, True])
+def test_masked_scores_do_not_stand_in_for_a_constant_part(has_weights):
     """As in attention with a sink, where the layers are prepared for int16."""
 
     def draw(s):
-        scores = s.Add(s.MatMul(s.input(1, 6, 16), s.input(1, 16, 12)), s.input(1, 1, 12))
+        rows, mask = s.input(1, 6, 16), s.input(1, 1, 12)
+        scores = s.Add(s.MatMul(rows, s.noise(16, 12) if has_weights else s.input(1, 16, 12)), mask)
         return s.Softmax(s.Concat(scores, s.noise(1, 6, 1), axis=2), axis=-1)
 
     model, options = sketch(draw), Options(toolkit="2.3.2")
     job = Job.load(model, options, shared_runtime())
     result = rewrite(job, target_for("rv1106", options), Plan().tuned(guards=True)).result
     mask = np.where(np.arange(12) < 2, -np.inf, 0).astype("f").reshape(1, 1, 12)
-    feeds = {"in0": normal(1, 6, 16), "in1": normal(1, 16, 12), "in2": mask}
+    feeds = feeds_for(model) | {"in1": mask}
     assert_close(evaluate(result.model, feeds), evaluate(model, feeds))

@@ -9,6 +9,7 @@ from sketches.cases import CASES
 from sketches.judges.harness import diagnose
 from sketches.parts import conditional
 from sketches.probes import edges, traps
+from sketches.probes.spellings import SPELLINGS
 from sketches.sketch import sketch
 
 
@@ -72,11 +73,11 @@ MODELS = {
     "quantizer.constant": sketch(lambda s: s.Max(s.input(1, 2), [0, -np.inf])),
     "optimizer.pattern": CASES["isolate-layer"].model(),
     "optimizer.gather": CASES["keep-pieces-apart"].model(),
-    "optimizer.pad": traps.TRAPS["unaligned-channel-pad"](),
+    "optimizer.pad": traps.TRAPS["unaligned-pad"](),
     "optimizer.repeat": traps.TRAPS["repeated-part"](),
     "optimizer.where": traps.TRAPS["irregular-where"](),
     "optimizer.batch": traps.TRAPS["batch-transposed"](),
-    "optimizer.column": traps.TRAPS["sum-down-columns"](),
+    "optimizer.column": traps.TRAPS["product-with-a-vector"](),
     "optimizer.volume": traps.TRAPS["grouped-volume"](),
     "optimizer.input": traps.TRAPS["few-channels-first"](),
     "pool.overhang": traps.TRAPS["pool-overhanging"](),
@@ -86,8 +87,9 @@ MODELS = {
     "optimizer.reshape": traps.TRAPS["scale-between-reshapes"](),
     "optimizer.part": traps.TRAPS["part-read-thrice"](),
     "optimizer.merge": traps.TRAPS["transposes-joined"](),
-    "concat.channels": CASES["join-along-width"].model(),
-    "tensor.rank": traps.TRAPS["many-axes"](),
+    "tensor.rank": SPELLINGS["many-axes"](),
+    "layer.form": SPELLINGS["scaled-rows"](),
+    "softmax.batch": CASES["softmax-in-batches"].model(),
     "op.unsupported": sketch(lambda s: s.Atan(s.input(4))),
     "op.cpu": sketch(lambda s: s.Exp(s.input(4))),
     "op.foreign": untyped(lambda s: s.Inverse(s.input(4, 4), domain="com.microsoft")),

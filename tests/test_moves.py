@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rknn_legalize.ir.moves import as_transpose, frontings
+from rknn_legalize.ir.moves import frontings
 
 
 def drawn(seed):
@@ -11,18 +11,6 @@ def drawn(seed):
     sizes = random.integers(2, 5, random.integers(2, 6)).tolist()
     perm = random.permutation(len(sizes)).tolist()
     return sizes, perm, np.arange(np.prod(sizes)).reshape(sizes).transpose(perm).ravel()
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_transpose_is_found_from_the_order_of_its_values(seed):
-    order = drawn(seed)[2]
-    sizes, perm = as_transpose(order)
-    assert (np.arange(order.size).reshape(sizes).transpose(perm).ravel() == order).all()
-
-
-@pytest.mark.parametrize("order", [[1, 2, 3, 0], [0, 2, 1], [0, 1, 3, 2], [3, 2, 1, 0]])
-def test_other_orders_are_no_transposes(order):
-    assert as_transpose(np.array(order)) is None
 
 
 @pytest.mark.parametrize("seed", range(20))

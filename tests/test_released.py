@@ -21,7 +21,8 @@ RELEASED = {
 
 
 def test_names_flags_and_ids_remain():
-    assert set(RELEASED["rules"]) <= set(RULES)
+    changelog = (FOLDER.parent.parent / "CHANGELOG.md").read_text("utf-8")
+    assert all(rule in RULES or f"`{rule}`" in changelog for rule in RELEASED["rules"])
     assert set(RELEASED["limits"]) <= set(LIMITS)
     assert all(flag in parser().format_help() for flag in RELEASED["flags"])
     assert all(getattr(rknn_legalize, name) for name in RELEASED["names"])

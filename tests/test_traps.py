@@ -10,7 +10,6 @@ from sketches import parts
 from sketches.judges.harness import (
     assert_builds,
     diagnose,
-    fired,
     legalized,
     ops,
     run,
@@ -141,16 +140,7 @@ def test_vendor_compiler_builds_windows_that_are_gathered_from_a_padded_row(tool
     assert_builds(toolkit, legalized(sketch(unfolded), toolkit=toolkit.version))
 
 
-def test_tokens_of_a_large_batch_are_gathered_once():
-    def patches(s):
-        tokens = s.Transpose(s.Reshape(s.features(70, 8, 2, 2), [70, 8, 4]), perm=[0, 2, 1])
-        return parts.linear(s, tokens, 8, 8)
-
-    rewrites = legalized(sketch(patches), "rv1106").report.rewrites
-    assert [each.rule for each in rewrites].count("gather-tokens") == 1
-
-
-def test_queries_keys_and_values_are_parted_as_they_were_exported(toolkit):
+def test_queries_keys_and_values_get_a_layer_each(toolkit):
     def attention(s):
         packed = s.Reshape(parts.linear(s, s.input(1, 50, 256), 256, 768), [1, 50, 3, 8, 32])
         stack = s.Transpose(packed, perm=[2, 0, 3, 1, 4])
@@ -159,8 +149,7 @@ def test_queries_keys_and_values_are_parted_as_they_were_exported(toolkit):
         return s.Tanh(s.MatMul(s.Softmax(scores, axis=-1), v))
 
     result = legalized(sketch(attention), "rk3588", toolkit=toolkit.version)
-    assert ops(result.model).count("Slice") == 3
-    assert "cut-as-map" not in fired(result.report)
+    assert not {"Slice", "Split", "Gather"} & set(ops(result.model))
     assert_builds(toolkit, result)
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.facts import values_of
-from rknn_legalize.ir.graph import FLOAT, Tensor
+from rknn_legalize.ir.graph import FLOAT, Node, Tensor
+from rknn_legalize.ir.operators import pad_value
 
 MAX_WEIGHTS = 1 << 25  # elements of a constant that a rule invents
 MAX_PIECES = 64  # layers side by side in one replacement; the compiler slows steeply past this
@@ -74,6 +75,12 @@ def over_channels(b: Builder, x: Tensor, axis: int, apply: Callable[[Tensor], Te
     return b.reshape(y, *x.shape[:axis], -1, *x.shape[axis + 1 :])
 
 
+def over_last_axis(b: Builder, image: Tensor, apply: Callable[[Tensor], Tensor]) -> Tensor:
+    """The reverse: runs `apply` on the map with its channels last."""
+    perm = [0, 3, 2, 1] if image.shape[2] == 1 else [0, 2, 3, 1]
+    return b.transpose(apply(b.transpose(image, *perm)), *np.argsort(perm).tolist())
+
+
 def pointwise(b: Builder, x: Tensor, matrix: np.ndarray, bias: np.ndarray | None = None) -> Tensor:
     return b.Conv(x, matrix.astype(x.dtype)[:, :, None, None], bias)
 
@@ -89,6 +96,17 @@ def take(b: Builder, x: Tensor, axis: int, indices: range | np.ndarray) -> Tenso
     if (np.diff(wanted) == 1).all():
         return b.slice(x, axis, int(wanted[0]), int(wanted[-1]) + 1)
     return b.Gather(x, wanted, axis=axis)
+
+
+def joined_with_padding(
+    b: Builder, x: Tensor, axis: int, amounts: tuple[int, ...], pad: Node
+) -> Tensor:
+    """What this Pad adds along one axis, by a Concat or a Gather."""
+    if (mode := pad.attrs["mode"]) != "constant":
+        return take(b, x, axis, np.pad(np.arange(x.shape[axis]), amounts, mode))
+    shapes = [(*x.shape[:axis], amount, *x.shape[axis + 1 :]) for amount in amounts]
+    first, last = (Tensor.constant(np.full(each, pad_value(pad), x.dtype)) for each in shapes)
+    return b.concat([part for part in (first, x, last) if part.size], axis)
 
 
 def subsample(b: Builder, x: Tensor, axis: int, step: int) -> Tensor:

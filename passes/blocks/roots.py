@@ -22,27 +22,31 @@ ROTATIONS = 10  # they leave an angle of 90 / 2^10 degrees, whose cosine is 1 - 
 Step = Callable[[Tensor], Tensor]
 
 
+def _as_plane(b: Builder, x: Tensor) -> Tensor:
+    width = next((size for size in reversed(x.shape) if size > 1), 1)
+    return b.reshape(x, 1, 1, -1, width)
+
+
 def ramps(b: Builder, value: Tensor, x: np.ndarray, y: np.ndarray) -> Tensor:
     """The broken line through these points. It is constant outside them."""
     if abs(y[-1]) < abs(y[0]):  # from the smaller end, int8 weights disturb it least
         x, y = x[::-1], y[::-1]
     slopes, shape = 1 / np.diff(x), value.shape
-    if value.rank == 4 and shape[1] == 1:
-        image = value
-    else:
-        width = next((size for size in reversed(shape) if size > 1), 1)
-        image = b.reshape(value, 1, 1, -1, width)
+    image = value if value.rank == 4 and shape[1] == 1 else _as_plane(b, value)
     hidden = b.Clip(b.Conv(image, slopes.reshape(-1, 1, 1, 1), -x[:-1] * slopes), 0.0, 1.0)
     return b.reshape(b.Conv(hidden, np.diff(y).reshape(1, -1, 1, 1), y[:1]), *shape)
 
 
 def _inverse_root(b: Builder, v: Tensor, low: float, high: float) -> Tensor:
-    """r (3 - v r r) / 2, where r is near v^-0.5"""
+    """r (3 - v r r) / 2 = t (v t t + 3 / (2 k)), where r is near v^-0.5, t = k r, k^3 = -1 / 2
+
+    Of a scale and a shift the toolkit would make a BatchNormalization, which can crash it.
+    """
     count = math.ceil(math.log(high / low, KNOT_RATIO))
     knots = np.geomspace(low, high, count + 1)
-    r = ramps(b, v, knots, CENTRING * knots**-0.5)
-    nearly_one = b.Mul(b.Mul(v, r), r)
-    return b.Mul(r, b.Add(b.Mul(nearly_one, -0.5), 1.5))
+    k = -(0.5 ** (1 / 3))
+    t = ramps(b, v, knots, k * CENTRING * knots**-0.5)
+    return b.Mul(t, b.Add(b.Mul(b.Mul(v, t), t), 1.5 / k))
 
 
 def divides_for_roots(target: Target) -> bool:
@@ -105,11 +109,9 @@ class Averaging:
 
 def hypotenuse(b: Builder, one: Tensor, other: Tensor) -> Tensor:
     """The point is turned and mirrored towards the first axis, by ever smaller angles (CORDIC)."""
-    shape = one.shape
-    planes = [b.reshape(each, 1, 1, -1, shape[-1] if shape else 1) for each in (one, other)]
-    point = b.concat(planes, 1)
+    point = b.concat([_as_plane(b, one), _as_plane(b, other)], 1)
     for step in range(ROTATIONS):
         angle = math.pi / 4 / 2**step
         turn = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
         point = pointwise(b, b.Abs(point), turn if step < ROTATIONS - 1 else turn[:1])
-    return b.reshape(point, *shape)
+    return b.reshape(point, *one.shape)

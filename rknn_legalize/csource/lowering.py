@@ -1,7 +1,6 @@
 """Writes an operator that has no C kernel in terms of those that have."""
 
 import contextlib
-from collections.abc import Sequence
 
 from rknn_legalize.csource.kernels import kernel_for
 from rknn_legalize.ir.builder import Builder, Declined
@@ -20,6 +19,7 @@ from rknn_legalize.passes import (
     scattering,
     spectra,
 )
+from rknn_legalize.rewrite.rules import Results
 from rknn_legalize.targets import Target
 from rknn_legalize.targets.chips import EXAMPLE
 
@@ -93,7 +93,7 @@ def _by_definition(node: Node, b: Builder) -> Tensor | None:
 
 
 def _defined(node: Node, b: Builder) -> list[Tensor]:
-    results: Tensor | Sequence[Tensor] | None = _by_definition(node, b)
+    results: Results = _by_definition(node, b)
     for rule in _RULES:
         if results is None and node.kind in rule.ops:
             with contextlib.suppress(Declined):

@@ -267,15 +267,17 @@ def is_additive_mask(tensor: Tensor) -> bool:
     if tensor.dtype is None or tensor.dtype.kind != "f":
         return False
     moves = MOVES | {"Cast", "Clip", "Max", "Concat"}
+    is_only_added = all(node.kind in (*moves, "Add") for node, _ in _uses(tensor, moves))
     for add, _ in _uses(tensor, moves | {"Add"}):
-        if add.kind == "Add" and any(map(_is_score, add.inputs)):
+        if add.kind == "Add" and any(_is_score(x, or_logit=is_only_added) for x in add.inputs):
             if any(node.kind == "Softmax" for node, _ in _uses(add.y, moves | {"Add"})):
                 return True
     return False
 
 
-def _is_score(tensor: Tensor) -> bool:
-    while node := tensor.made_by("Mul", "Div", "Add", "Tanh", "Reshape"):
+def _is_score(tensor: Tensor, or_logit: bool) -> bool:
+    """From a product of two tensors, or else from one with weights."""
+    while node := tensor.made_by("Mul", "Div", "Add", "Tanh", "Reshape", "Transpose"):
         tensor = node.x if node.x.data is None else node.inputs[-1]
-    product = tensor.made_by("MatMul", "Einsum")
-    return bool(product and all(each.data is None for each in product.inputs))
+    product = tensor.made_by("MatMul", "Einsum", "Gemm", "Conv")
+    return bool(product and (or_logit or all(each.data is None for each in product.inputs)))

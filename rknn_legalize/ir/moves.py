@@ -3,25 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-
-def as_transpose(order: np.ndarray) -> tuple[list[int], list[int]] | None:
-    """The sizes and the permutation of the Transpose that puts a row in this order, if one does."""
-    axes: list[tuple[int, int]] = []  # stride and size, in the order of the result
-    while len(order) > 1:
-        stride = int(order[1])
-        breaks = np.flatnonzero(order != stride * np.arange(len(order)))
-        size = int(breaks[0]) if breaks.size else len(order)
-        if size < 2 or len(order) % size:
-            return None
-        if (order != np.add.outer(order[::size], stride * np.arange(size)).ravel()).any():
-            return None
-        axes.insert(0, (stride, size))
-        order = order[::size]
-    before = sorted(axes, reverse=True)
-    return [size for _, size in before], [before.index(axis) for axis in axes]
-
 
 def frontings(sizes: Sequence[int], perm: Sequence[int]) -> Iterator[tuple[int, int]]:
     """The fewest moves of one axis to the front that make this Transpose.
@@ -35,3 +16,23 @@ def frontings(sizes: Sequence[int], perm: Sequence[int]) -> Iterator[tuple[int, 
         yield math.prod(sizes[each] for each in order[: order.index(axis)]), sizes[axis]
         order.remove(axis)
         order.insert(0, axis)
+
+
+def overtakings(
+    sizes: Sequence[int], perm: Sequence[int], with_followers: bool
+) -> Iterator[tuple[int, int, int]]:
+    """Each axis moves forward to its place in turn, alone or with all that follow it.
+
+    Gives the sizes of what stays ahead, of what is passed, and of what passes it.
+    """
+    order = list(range(len(sizes)))
+
+    def size_of(axes: list[int]) -> int:
+        return math.prod(sizes[axis] for axis in axes)
+
+    for place, axis in enumerate(perm):
+        if (start := order.index(axis)) > place:
+            stop = len(order) if with_followers else start + 1
+            passed, passing = order[place:start], order[start:stop]
+            yield size_of(order[:place]), size_of(passed), size_of(passing)
+            order[place:stop] = passing + passed

@@ -25,7 +25,9 @@ UNARY = ACTIVATIONS - {"PRelu"} | set(
 )
 BINARY = frozenset(("Add", "Sub", "Mul", "Div", "Max", "Min", "Pow"))
 ELEMENTWISE = UNARY | BINARY | {"PRelu", "BatchNormalization", "Where"}
-ALONG_ONE_AXIS = frozenset(("Softmax", "LogSoftmax", "Slice", "LayerNormalization", "MatMul"))
+REDUCTIONS = frozenset(
+    f"Reduce{name}" for name in "Mean Sum Max Min Prod L1 L2 SumSquare LogSum LogSumExp".split()
+) | {"GlobalAveragePool", "GlobalMaxPool"}
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 # Their results hold values of their first input, and nothing else.
 MOVES = frozenset(RESHAPES).union(

@@ -8,6 +8,7 @@ from rknn_legalize.legality.sizes import size_violations
 from rknn_legalize.legality.windows import window_violations
 from rknn_legalize.targets import Target
 from rknn_legalize.targets.forms import placement_violations
+from rknn_legalize.targets.layers import form_violations
 from rknn_legalize.targets.traps import trap_violations
 from rknn_legalize.targets.violation import Violation
 
@@ -33,4 +34,5 @@ def violations(node: Node, target: Target) -> list[Violation]:
     else:
         checks = (trap_violations, window_violations, placement_violations, size_violations)
         found = list(chain.from_iterable(check(node, target) for check in checks))
+        found += form_violations(node, target)
     return [each for each in found if target.enforces(each.id)]

@@ -8,8 +8,7 @@ from rknn_legalize.ir.integers import ceil_div, round_up
 from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, permutation_of, reduced_axes
 from rknn_legalize.ir.window import CONVOLUTIONS
 from rknn_legalize.targets import Target, chips, forms
-from rknn_legalize.targets.concats import ragged_channels
-from rknn_legalize.targets.transposes import reshape_fits, transpose_fits
+from rknn_legalize.targets.transposes import is_of_a_product, reshape_fits, transpose_fits
 from rknn_legalize.targets.violation import Violation, at_most
 
 COPIES = ("Slice", "Split", "Concat", "Pad")
@@ -21,16 +20,11 @@ MAX_SCORE_STEPS = 4  # before attention's Softmax: a scale, a cap, a bias and a 
 def size_violations(node: Node, target: Target) -> Iterator[Violation]:
     if node.kind in ("MaxPool", "GlobalMaxPool") and node.x.rank == 4:
         yield from at_most(target, "pool.buffer", "the buffer that it needs", pool_buffer(node))
-    if node.kind == "Concat" and node.y.rank == 3 and node.y.dtype.kind == "f":
-        yield from at_most(target, "concat.channels", "the joined axis", ragged_channels(node))
     match node.kind:
-        case "Transpose" if not _part_of_attention(node):
+        case "Transpose" if not is_of_a_product(node):
             yield from _transposing(node.x.shape, permutation_of(node), target)
-        case "Reshape" if node.x.rank == node.y.rank == 4 and _between_layers(node):
-            positions = max(math.prod(tensor.shape[2:]) for tensor in (node.x, node.y))
-            yield from at_most(target, "reshape.positions", "the count of positions", positions)
-            if not reshape_fits(node.x.shape, node.y.shape, target):
-                yield Violation("transpose.size", "the toolkit makes too large a Transpose of it")
+        case "Reshape" if node.x.rank == node.y.rank == 4:
+            yield from _reshape_violations(node, target)
         case "Softmax" if target.placement(forms.SOFTMAX_OVER_CHANNELS) == "npu":
             yield from _softmax_violations(node, target)
         case "ReduceSum" | "ReduceMean" if node.x.rank == 4 and reduced_axes(node) == [3]:
@@ -64,8 +58,14 @@ def _is_a_bias(add: Node) -> bool:
     return bool(layer and layer.data(1) is not None and per_column)
 
 
-def _between_layers(node: Node) -> bool:
-    return bool(node.x.producer) and any(reader.kind != "Output" for reader in node.y.readers)
+def _reshape_violations(node: Node, target: Target) -> Iterator[Violation]:
+    if all(reader.kind == "Output" for reader in node.y.readers) or is_of_a_product(node):
+        return
+    if node.x.producer:
+        positions = max(math.prod(tensor.shape[2:]) for tensor in (node.x, node.y))
+        yield from at_most(target, "reshape.positions", "the count of positions", positions)
+    if not reshape_fits(node.x.shape, node.y.shape, target):
+        yield Violation("transpose.size", "the toolkit makes too large a Transpose of it")
 
 
 def _transposing(shape: tuple[int, ...], perm: list[int], target: Target) -> Iterator[Violation]:
@@ -87,6 +87,7 @@ def _softmax_violations(node: Node, target: Target) -> Iterator[Violation]:
         yield Violation("softmax.single", "it is over a single value")
     limit = "softmax.vector" if x.rank == 2 and x.size == classes else "softmax.classes"
     yield from at_most(target, limit, "its length", classes)
+    yield from at_most(target, "softmax.batch", "batch", batch)
     if x.rank == 4 and axis == 1:
         yield from at_most(target, "softmax.width", "width", x.shape[3])
     yield from at_most(target, "softmax.positions", "its count", x.size // max(classes * batch, 1))
@@ -95,6 +96,9 @@ def _softmax_violations(node: Node, target: Target) -> Iterator[Violation]:
 
 def _turned_plane(x: Tensor, axis: int) -> int:
     """The toolkit turns a map for a Softmax along its rows or columns, even through Reshapes."""
+    moved = x.behind("Transpose", *RESHAPES, *ELEMENTWISE)
+    if axis == 1 and forms.is_turned(x) and not moved.made_by("MatMul"):
+        return math.prod(moved.shape[2:])
     source = x.behind(*RESHAPES)
     if axis == x.rank - 1 and source.shape[3:] == x.shape[-1:] and source.shape[2] > 1:
         x, axis = source, 3
@@ -112,7 +116,8 @@ def _are_scores(x: Tensor, steps: int = MAX_SCORE_STEPS) -> bool:
 
 def has_heads(product: Node) -> bool:
     """The toolkit moves them into the batch, unless it has a layer for the whole attention."""
-    return math.prod(product.y.shape[:-2]) > 1 and not product.x.made_by("Softmax")
+    is_attention = product.x.behind("Transpose", *RESHAPES).made_by("Softmax")
+    return math.prod(product.y.shape[:-2]) > 1 and not is_attention
 
 
 def blocks_beside_sum(product: Node) -> int:
@@ -153,13 +158,3 @@ def _layer_violations(node: Node, target: Target) -> Iterator[Violation]:
         yield from at_most(target, "tensor.channels", "the number of channels", channels)
     if node.kind in ELEMENTWISE:
         yield from at_most(target, "tensor.batch", "batch", batch)
-
-
-def _part_of_attention(transpose: Node) -> bool:
-    """The toolkit has a layout of its own for a product of two tensors, and drops these."""
-    readers = list(transpose.y.readers)
-    readers += [
-        after for each in readers if each.kind in ("Mul", "Div") for after in each.y.readers
-    ]
-    products = [each for each in (transpose.x.producer, *readers) if each and each.kind == "MatMul"]
-    return any(all(tensor.data is None for tensor in each.inputs) for each in products)

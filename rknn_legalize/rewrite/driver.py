@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from rknn_legalize.formats.export import name_everything
 from rknn_legalize.ir.builder import Builder, Declined
-from rknn_legalize.ir.facts import mark_uses
+from rknn_legalize.ir.facts import mark_uses, values_of
 from rknn_legalize.ir.float16_range import lost_constants
 from rknn_legalize.ir.folding import Evaluate, runs_with_its_types
 from rknn_legalize.ir.graph import Graph, Node, Tensor, rewire
@@ -20,6 +20,7 @@ from rknn_legalize.rewrite.decisions import Choice, Decision, Plan, Remedy
 from rknn_legalize.rewrite.rules import Rule, RuleSet
 from rknn_legalize.rewrite.snapshots import picture, surroundings, wiring
 from rknn_legalize.targets import Target
+from rknn_legalize.targets.layers import FORM_VIOLATIONS, form_violations
 from rknn_legalize.targets.violation import Violation
 
 MAX_DEPTH = 10  # replacements within replacements
@@ -37,6 +38,7 @@ class Draft:
 
     rule: Rule
     choice: Choice
+    replaced: list[Tensor]  # the node's outputs, or those of a whole region
     holder: Node  # reads the new outputs, which keeps them alive
     nodes: list[Node]
     nested: list[Choice] = field(default_factory=list)
@@ -73,6 +75,8 @@ class Driver:
         self.effort = self.growth = 0
 
     def recognize(self, graph: Graph) -> None:
+        for tensor in graph.inputs:
+            values_of(tensor)  # while a mask can still be told by its way to a Softmax
         self.simplify(graph, "recognize")
 
     def tidy(self, graph: Graph) -> None:
@@ -83,10 +87,24 @@ class Driver:
         self.simplify(graph, "collapse")
         for _ in range(MAX_ROUNDS):
             self.tidy(graph)
+            if self.lay_out(graph):
+                self.tidy(graph)
             # Transposes wait, since those that neighbouring rewrites leave often cancel.
             if not self.repair(node for node in graph.nodes() if node.kind != "Transpose"):
                 if not self.repair(node for node in graph.nodes() if node.kind == "Transpose"):
                     return
+
+    def lay_out(self, graph: Graph) -> bool:
+        """Each region that has a layer in no known form. Undone for one, it is undone for all."""
+        barred, changed = {choice.rule for choice in self.plan.barred}, False
+        for rule in (r for r in self.rules[ANY] if r.stage == "layout" and r.id not in barred):
+            with contextlib.suppress(Declined):
+                for node in graph.nodes():
+                    found = form_violations(node, self.target) if node.alive else []
+                    if found and (draft := self.draft(node, rule, 0)):
+                        self.commit(node, draft, _reason(found), found)
+                        changed = True
+        return changed
 
     def apply_remedies(self, graph: Graph) -> None:
         """Each finds its node by name. One whose node another decision has removed does nothing."""
@@ -171,8 +189,7 @@ class Driver:
             if node.alive and node not in self.declined and self.growth < MAX_GROWTH:
                 found = violations(node, self.target)
                 if draft := self.best(node, found, 0):
-                    reason = f"{found[0].message} [{found[0].id}]" if found else "estimated faster"
-                    self.commit(node, draft, reason, found)
+                    self.commit(node, draft, _reason(found), found)
                     changed = True
         return changed
 
@@ -252,14 +269,16 @@ class Driver:
                 return None
             if not rule.quantized and is_quantized(node):
                 raise Declined("the layer is quantized; legalize the model before quantizing it")
-            results = [results] if isinstance(results, Tensor) else results
-            for old, new in zip(node.outputs, results, strict=True):
+            if not isinstance(results, Mapping):
+                listed = [results] if isinstance(results, Tensor) else results
+                results = dict(zip(node.outputs, listed, strict=True))
+            for old, new in results.items():
                 assert not old.static or (old.shape, old.dtype) == (new.shape, new.dtype), "shape"
             if stuck := [
                 each.op for each in b.nodes if not runs_with_its_types(each, self.evaluate)
             ]:
                 raise Declined(f"onnxruntime has no {stuck[0]} for these types to verify it with")
-            holder = Node("Output", results)
+            holder = Node("Output", list(results.values()))
         except (Declined, MemoryError):
             raise
         except Exception as error:  # the node stays, and the rest of the model is still served
@@ -271,7 +290,7 @@ class Driver:
         nodes = [each for each in b.nodes if each.alive]
         for tensor in (tensor for each in nodes for tensor in each.outputs):
             tensor.tested, tensor.magnified = node.tested, node.magnified
-        return Draft(rule, choice, holder, nodes)
+        return Draft(rule, choice, list(results), holder, nodes)
 
     def trip(self, node: Node, rule: Rule, error: Exception) -> str:
         cause = f"{type(error).__name__}: {error}"
@@ -288,8 +307,9 @@ class Driver:
             if not node.alive:
                 continue
             found = [] if node.kind == "Transpose" else violations(node, self.target)
+            found = [each for each in found if each not in FORM_VIOLATIONS]  # those wait too
             if (found or self.optimize) and (inner := self.best(node, found, depth)):
-                _substitute(node, inner)
+                _substitute(inner)
                 kept += inner.nodes
                 draft.nested += [inner.choice, *inner.nested]
             elif broken := [each for each in found if each.severity == "error"]:
@@ -309,7 +329,7 @@ class Driver:
         needed: bool = False,
     ) -> None:
         """Without a reason, as when a formula is only recognised, nothing is logged."""
-        named = tuple(tensor.name for tensor in node.outputs if tensor.name)
+        named = tuple(tensor.name for tensor in draft.replaced if tensor.name)
         extra = draft.rule.optional or draft.rule.stage in ("repair", "optimize")
         needed = needed or bool(found) or not extra
         nested = tuple(dict.fromkeys(draft.nested))
@@ -320,7 +340,7 @@ class Driver:
         last = draft.holder.inputs[0].producer
         if last and last in draft.nodes and (not reason or len(draft.nodes) == 1):
             last.name = last.name or (node.name if last.origin == node.origin else "")
-        _substitute(node, draft)
+        _substitute(draft)
         self.growth += len(draft.nodes)
         if reason:
             rewrite = Rewrite(draft.rule.id, node.op, node.origin, reason, added=len(draft.nodes))
@@ -331,8 +351,13 @@ class Driver:
             self.log.append(rewrite)
 
 
-def _substitute(node: Node, draft: Draft) -> None:
-    for old, new in zip(node.outputs, list(draft.holder.inputs), strict=True):
+def _reason(found: Sequence[Violation]) -> str:
+    return f"{found[0].message} [{found[0].id}]" if found else "estimated faster"
+
+
+def _substitute(draft: Draft) -> None:
+    for old, new in zip(draft.replaced, list(draft.holder.inputs), strict=True):
         rewire(old, new)
-    node.release()
+    for node in filter(None, (old.producer for old in draft.replaced)):
+        node.release()
     draft.discard()

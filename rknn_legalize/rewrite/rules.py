@@ -12,13 +12,16 @@ from rknn_legalize.ir.operators import FORMULAS, schema_of
 from rknn_legalize.targets import LIMITS
 
 # (node, target, builder[, way]) gives the node's new outputs, or None where the rule does not
-# apply. It raises Declined where it applies but cannot help.
-Rewriter = Callable[..., Tensor | Sequence[Tensor] | None]
+# apply. It raises Declined where it applies but cannot help. A rule that rewrites a whole region
+# gives the new tensors by those that they replace.
+Results = Tensor | Sequence[Tensor] | Mapping[Tensor, Tensor] | None
+Rewriter = Callable[..., Results]
 STAGES = {
     "recognize": "reads a formula as one operator",
     "collapse": "wherever it matches, first",
     "simplify": "wherever it matches",
     "streamline": "with --optimize, wherever it matches",
+    "layout": "where a layer is not in a known form",
     "repair": "on a broken limit",
     "optimize": "with --optimize, if estimated faster",
     "remedy": "with --confirm, where the compiler fails",

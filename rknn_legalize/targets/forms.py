@@ -1,9 +1,10 @@
 """Sorts nodes into the forms whose placement was measured, such as "Pad reflect"."""
 
+import math
 from collections.abc import Callable, Iterator
 
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
-from rknn_legalize.ir.operators import pads_of, reduced_axes, slices_of
+from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, pads_of, reduced_axes, slices_of
 from rknn_legalize.ir.quantized import is_constant
 from rknn_legalize.targets import Target
 from rknn_legalize.targets.profile import form
@@ -12,8 +13,9 @@ from rknn_legalize.targets.violation import Violation
 # The forms that limits and rules ask about.
 SOFTMAX_OVER_CHANNELS, GATHER = form("Softmax over channels"), form("Gather")
 LAYER_NORM, SQRT = form("LayerNormalization"), form("Sqrt")
-INVERSE = form("Div from scalar constant")
+INVERSE, SOFTMAX = form("Div from scalar constant"), form("Softmax")
 
+MOST_STEPS_PASSED = 6  # as between scores and their Softmax: scales, a cap, biases and masks
 VARIABLE = "variable parameters"
 _FUNCTIONS = frozenset(
     "Log Exp Sin Cos Erf Atan Asin Acos Asinh Acosh Atanh Reciprocal Div".split()
@@ -101,7 +103,19 @@ def _softmax(node: Node) -> str:
     axis, rank = node.attrs["axis"] % node.x.rank, node.x.rank
     if node.op == "Softmax" and rank == 2 and axis == 1 and node.x.shape[0] == 1:
         return "of one vector"
-    return "over channels" if rank == 4 and axis == 1 else ""
+    return "over channels" if rank == 4 and axis == 1 and not is_turned(node.x) else ""
+
+
+def is_turned(x: Tensor, steps: int = MOST_STEPS_PASSED) -> bool:
+    """Whether the toolkit would move a Transpose past its reader. It cancels that of heads."""
+    if transpose := x.made_by("Transpose"):
+        return not transpose.x.made_by("MatMul") or x.shape[0] == 1
+    if (reshape := x.made_by(*RESHAPES)) and math.prod(reshape.x.shape[2:]) != math.prod(
+        x.shape[2:]
+    ):
+        return True
+    step = x.made_by(*ELEMENTWISE, *RESHAPES) if steps else None
+    return bool(step and any(is_turned(each, steps - 1) for each in step.inputs))
 
 
 def _reduce(node: Node) -> str:

@@ -114,6 +114,8 @@ _RECORDS = (
     Limit("tensor.height", "Height of a Pad or a pool", MEASURED, _SHRINK),
     Limit("tensor.channels", "Channels of an element-wise or depthwise layer, or a pool",
           MEASURED, _SHRINK),
+    Limit("layer.form", "A layer works on maps of four axes, in the form that is known to build "
+          "beside any other; --check only warns of another", MEASURED, "--confirm builds it"),
     Limit("tensor.rank", "A layer has a number of axes at which it builds, mostly two to "
           "four", MEASURED, _SHRINK),
     Limit("tensor.batch", "Batch of an element-wise layer", MEASURED, _SHRINK),
@@ -121,9 +123,9 @@ _RECORDS = (
           MEASURED, _SHRINK),
     Limit("transpose.size", "A Transpose is within the sizes that were seen to build", MEASURED,
           _SHRINK),
-    Limit("concat.channels", "Rows that a Concat of lists joins unevenly; the file grows by their "
-          "square", MEASURED, _SHRINK, 1024),
     Limit("softmax.positions", "Positions at which a Softmax is taken", MEASURED, _SHRINK),
+    Limit("softmax.batch", "Batch of a Softmax; the build's time grows by its square", MEASURED,
+          _SHRINK, {"rv1103b": 256}),
     Limit("softmax.single", "A Softmax is over more than one value", MEASURED,
           "remove it: its result is always 1"),
     Limit("softmax.classes", "Length of a Softmax", MEASURED, "use --host-tail"),

@@ -6,10 +6,12 @@ Transposes built with the compiler (benchmarks/agreement.py --draw transposes).
 
 from collections.abc import Callable, Sequence
 
+from rknn_legalize.ir.graph import Node
 from rknn_legalize.ir.integers import round_up
 from rknn_legalize.ir.operators import merged
-from rknn_legalize.targets import Target
+from rknn_legalize.targets import Target, chips
 
+BATCH_TO_ROWS, CHANNELS_TO_COLUMNS = (2, 1, 0, 3), (0, 3, 2, 1)
 Envelope = Callable[[int, int, int], bool]  # of the input's C, H and W
 
 
@@ -35,6 +37,7 @@ _ENVELOPES: dict[str, dict[str, Envelope]] = {
         "1023": lambda c, h, w: h * w <= 8192,
         "1203": lambda c, h, w: _up(h) * _up(w) <= 16384,
         "1230": lambda c, h, w: _up(h) * _up(w) <= 16384,
+        "2013": lambda c, h, w: c * h * w <= 131072,
     },
     "rk3566": {},  # its Transposes run on the CPU
     "rk3562": {"0321": lambda c, h, w: h == 1 or h % 16 == 0 or w <= 1024},
@@ -63,7 +66,10 @@ def transpose_fits(shape: Sequence[int], perm: Sequence[int], target: Target) ->
     if len(shape) != 4:
         return True
     envelope = _ENVELOPES[target.family].get("".join(map(str, perm)))
-    return not envelope or envelope(*shape[1:])
+    batch, channels, height, width = shape
+    if target.family not in chips.RV110X:  # the compiler folds the batch into the height
+        height *= batch
+    return not envelope or envelope(channels, height, width)
 
 
 def reshape_fits(before: Sequence[int], after: Sequence[int], target: Target) -> bool:
@@ -75,3 +81,9 @@ def reshape_fits(before: Sequence[int], after: Sequence[int], target: Target) ->
         for perm, envelope in _ENVELOPES[target.family].items()
         if [before[int(axis)] for axis in perm] == list(after) and 1 in (before[0], after[0])
     )
+
+
+def is_of_a_product(move: Node) -> bool:
+    """The toolkit has a layout of its own for a product of two tensors, and drops such moves."""
+    neighbours = filter(None, (move.x.producer, *move.y.readers))
+    return any(neighbour.kind == "MatMul" for neighbour in neighbours)

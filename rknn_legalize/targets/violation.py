@@ -13,7 +13,9 @@ class Violation:
 
     @property
     def severity(self) -> str:
-        return {"op.cpu": "cpu", "op.unknown": "unchecked"}.get(self.id, "error")
+        return {"op.cpu": "cpu", "op.unknown": "unchecked", "layer.form": "unchecked"}.get(
+            self.id, "error"
+        )
 
 
 def at_most(target: Target, limit: str, subject: str, value: int) -> Iterator[Violation]:

@@ -75,7 +75,7 @@ case("drop-neutral", lambda s, x: s.Mul(s.Tanh(x), 1.0), ends_with=["Tanh"])
 case("pair-operands", lambda s, x: s.Mean(x, twin(s, x), twin(s, x)))
 case("extremum-of-maps", lambda s, x: s.Min(x, twin(s, x), twin(s, x)))
 case("extremum-of-maps constant", op("Max", SLOPES))
-case("extremum-of-maps signals", lambda s, x: s.Max(x, s.conv(x, 16, 16, [1])), shape=SIGNAL)
+case("lay-out maximum of signals", lambda s, x: s.Max(x, s.conv(x, 16, 16, [1])), shape=SIGNAL)
 case(
     "extremum-by-relu",
     lambda s, x: s.Min(*(s.Cast(s.Greater(x, level), to=1) for level in (0.0, 0.5))),
@@ -126,14 +126,14 @@ case(
     "fold-into-linear",
     lambda s, x: s.Mul(linear(s, s.Tanh(x), 20, 20), GAIN),
     options=OPTIMIZE,
-    ends_with=["MatMul", "Add"],
+    ends_with=["Transpose", "Conv", "Transpose"],
     **FULL,
 )
 case(
     "scale-at-the-source",
     lambda s, x: s.Mul(s.MatMul(twin(s, x), s.Transpose(x, perm=[0, 1, 3, 2])), 0.2),
     options=OPTIMIZE,
-    ends_with=["MatMul"],
+    ends_with=["MatMul", "Reshape"],
     **FULL,
 )
 case(
@@ -154,7 +154,8 @@ def in_doubles(s, x):
 
 
 case("compute-in-float32", in_doubles)
-case("scale-by-constant", lambda s, x: [x, s.Add(y := s.input(4, 3), y)])
+case("scale-by-constant", lambda s, x: s.Add(s.Mul(y := s.Reshape(x, [1, 8, 24, 20]), -2.0), y))
+case("lay-out doubled", lambda s, x: [x, s.Add(y := s.input(4, 3), y)])
 case("drop-round-trip", lambda s, x: s.Tanh(s.Cast(s.Cast(x, to=11), to=1)))
 case(
     "split-matmul wide heads",

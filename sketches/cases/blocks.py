@@ -8,11 +8,27 @@ from sketches.parts import SLOPES, conditional, linear, loop, recurrent, twin, t
 from sketches.sketch import Sketch
 
 STEPS = (1, 16, 4)
-case("unroll-recurrence lstm", recurrent("LSTM", 4, 2, 2), shape=STEPS)
+case(
+    "unroll-recurrence lstm", recurrent("LSTM", 4, 2, 2), shape=STEPS, options=without("join-lanes")
+)
 case("unroll-recurrence clipped", recurrent("LSTM", 4, 2, clip=0.3), shape=STEPS)
 case("unroll-recurrence gru", recurrent("GRU", 3, 1, linear_before_reset=1), shape=STEPS)
 case("unroll-recurrence reversed", recurrent("GRU", 3, direction="reverse"), shape=STEPS)
 case("unroll-recurrence plain", recurrent("RNN", 1, 1, 2), shape=STEPS)
+case("join-lanes directions", recurrent("LSTM", 4, 2, 2), shape=STEPS)
+
+
+def grouped_gru(s, x):
+    """Each half of the channels has a narrow layer of its own, which runs both ways."""
+    halves = s.Split(s.Transpose(x, perm=[2, 0, 1]), [10, 6], axis=2, count=2)
+    attrs = {"hidden_size": 4, "direction": "bidirectional", "linear_before_reset": 1}
+    return [
+        s.GRU(half, s.noise(2, 12, width), s.noise(2, 12, 4), s.noise(2, 24), **attrs)
+        for half, width in zip(halves, (10, 6), strict=True)
+    ]
+
+
+case("join-lanes groups", grouped_gru, shape=(3, 16, 5), **RV1106)
 case("write-out-bias", recurrent("LSTM", 4), shape=STEPS, platform="rk3588")
 
 
@@ -71,10 +87,10 @@ def rolled(s, x):
 
 
 case("decode-boxes-per-scale", detector)
-for name in ("split-projection", "linear-as-conv", "stay-channels-first"):
+for name in ("split-projection", "lay-out block"):
     case(name, block)
-case("shift-channels-first", rolled)
-case("swap-attention-product", transposed_attention, platform="rk3588")
+case("lay-out roll", lambda s, x: linear(s, rolled(s, x), 16, 8))
+case("lay-out transposed attention", transposed_attention, platform="rk3588")
 
 
 def first_state_alone(s, x):
@@ -94,21 +110,21 @@ def shared_keys(s, x):
     return s.Tanh(s.MatMul(s.Softmax(s.MatMul(s.Tanh(x), keys), axis=-1), values))
 
 
-case("repeat-for-each-head", shared_keys, shape=(1, 4, 64, 64), platform="rv1106")
+case("lay-out shared keys", shared_keys, shape=(1, 4, 64, 64), platform="rv1106")
 case(
-    "reshape-before-linear batch",
+    "lay-out linear on a batch",
     lambda s, x: s.Reshape(linear(s, x, 32, 48), [4, 64, 4, 12]),
     shape=(4, 8, 8, 32),
     platform="rk3588",
 )
 case(
-    "pad-as-concat reshaped product",
+    "lay-out padded product",
     lambda s, x: s.Pad(s.Reshape(s.MatMul(x, s.noise(64, 31)), [-1, 16, 31]), [0] * 5 + [1]),
     shape=(4, 16, 16, 64),
 )
 case("merge-linear-layers normed", two_heads)
 case(
-    "reshape-before-linear",
+    "lay-out linear reshaped",
     lambda s, x: s.conv(s.Reshape(linear(s, x, 20, 8), [1, 192, 1, 8]), 192, 8),
     platform="rk3588",
 )

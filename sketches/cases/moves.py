@@ -62,7 +62,7 @@ for mode in ("DCR", "CRD"):
     )
 case("gather-as-stride rk2118", op("Slice", [1], [99], [2], [2]), platform="rk2118")
 case(
-    "isolate-layer pad",
+    "pad-as-concat turned",
     lambda s, x: s.Pad(s.Transpose(x, perm=[0, 3, 1, 2]), [0, 0, 1, 1] * 2, mode="edge"),
 )
 case(
@@ -115,9 +115,10 @@ def sliced_rows(s, x):
     return s.Mul(s.Slice(rows, [0], [6], [1]), s.Slice(rows, [6], [12], [1]))
 
 
-case("shield-result", sliced_rows)
-case("gather-tokens", windows, platform="rv1106")
-case("gather-tokens then channels cut", window_maps, platform="rv1106")
+case("lay-out rows of one channel", sliced_rows)
+case("shield-result", lambda s, x: s.Slice(s.Softmax(x, axis=1), [2], [8], [1]), **RV1106)
+case("lay-out windows", windows, platform="rv1106")
+case("lay-out windows then channels cut", window_maps, platform="rv1106")
 case(
     "reshape-through-batch",
     lambda s, x: s.conv(s.Reshape(x, [1, 2, 512, 512]), 2, 2, (1, 3), 2),
@@ -125,7 +126,7 @@ case(
     **FULL,
 )
 case(
-    "cut-as-map large planes",
+    "lay-out cut of large planes",
     lambda s, x: s.Tanh(
         s.Reshape(s.Slice(s.Reshape(s.Tanh(x), [2, 3, 8, 48, 48]), [1], [3], [1]), [2, 16, 48, 48])
     ),
@@ -139,7 +140,7 @@ case(
     ),
     **FULL,
 )
-case("transpose-in-four-axes", window_maps)
+case("lay-out windows as maps", window_maps)
 
 
 def assign(s, x, where):
@@ -153,11 +154,12 @@ case(
     platform="rv1106",
 )
 case("gather-by-axes", op("GatherND", [[0, 3], [0, 1], [0, 2]]))
+case("gather-as-transpose", op("Gather", np.arange(12).reshape(3, 4).T, axis=2))
 case("drop-whole-gather", op("Gather", np.arange(12), axis=2), ends_with=["Conv"])
 case("scatter-as-concat", lambda s, x: assign(s, x, np.s_[:, 3, :, 2:]))
 case("scatter-as-concat strided", lambda s, x: assign(s, x, np.s_[:, ::2]))
 case(
-    "join-as-map",
+    "lay-out stack",
     lambda s, x: s.Flatten(
         s.Concat(*(s.Unsqueeze(y, [4]) for y in (x, twin(s, x))), axis=4), axis=2
     ),
@@ -180,12 +182,12 @@ case(
     options={"toolkit": "2.3.2"},
 )
 case(
-    "merge-axes",
+    "lay-out pointwise on six axes",
     lambda s, x: s.Mul(s.Tanh(s.Reshape(x, [1, 4, 4, 3, 4, 20])), s.noise(3, 1, 20)),
     **FULL,
 )
 case("join-repeats-as-maps", lambda s, x: s.Concat(x, x, axis=2), shape=SIGNAL, **FULL)
-case("pad-as-concat channels", op("Pad", [0, 1, 1] * 2), shape=(1, 4, 7))
+case("lay-out padded channels", op("Pad", [0, 1, 1] * 2), shape=(1, 4, 7))
 for way in range(3):
     case(f"shield-inputs {way}", lambda s, x: s.Mul(x, s.Tanh(x)), way=way)
     case(f"shield-outputs {way}", op("Tanh"), way=way)
@@ -196,7 +198,7 @@ for name, draw in {
     "product": op("MatMul", np.ones((20, 3))),
 }.items():
     case(
-        f"fold-other-axes {name}",
+        f"lay-out {name} on five axes",
         lambda s, x, draw=draw: draw(s, s.Reshape(x, [1, 4, 4, 12, 20])),
         **FULL,
     )
@@ -205,8 +207,15 @@ for name, (draw, shape) in {
     "gather": (op("Gather", [[1, -1]], axis=4), [1, 4, 4, 3, 4, 20]),
     "split": (op("Split", [3000, 840], count=2), [3840]),
 }.items():
-    case(f"cut-as-map {name}", lambda s, x, draw=draw, shape=shape: draw(s, s.Reshape(x, shape)))
-case("transpose-by-steps", patches, shape=(1, 3, 32, 32), options=without("transpose-as-matrices"))
+    case(f"lay-out {name}", lambda s, x, draw=draw, shape=shape: draw(s, s.Reshape(x, shape)))
+case("lay-out patches", patches, shape=(1, 3, 32, 32))
+case(
+    "transpose-by-steps",
+    op("Transpose", perm=[1, 0, 2, 3]),
+    shape=(13, 3, 2, 5),
+    options=without("transpose-as-matrices"),
+    **RV1106,
+)
 case("reshape-by-detour", op("Reshape", [8, 1, 1, 2]), shape=(1, 8, 1, 2), **RV1106)
 
 
@@ -224,7 +233,7 @@ for name, shape in {"planes": [4, 1, 1100, 8], "rows": [4, 1100, 1, 8]}.items():
 case("lay-columns-flat", conv((3, 1), pads=[2, 0, 0, 0], strides=[2, 1]), shape=(18, 16, 17, 1))
 case("share-twin", lambda s, x: s.Mul(*(s.Slice(x, [1], [9], [3]) for _ in "ab")))
 case(
-    "normalize-as-conv",
+    "lay-out batch norm",
     lambda s, x: s.BatchNormalization(s.Tanh(x), [0.7], [0.2], [-0.3], [1.5]),
     shape=(3, 1, 3, 3),
 )
@@ -234,22 +243,24 @@ case(
     lambda s, x: s.Reshape(
         s.Transpose(s.Reshape(x, [1, 16, 4, 3, 10, 2]), perm=[0, 1, 3, 5, 2, 4]), [1, 96, 4, 10]
     ),
-    options=without("transpose-by-steps", "transpose-as-matrices"),
 )
 case(
-    "join-around-axis",
+    "lay-out join of six axes",
     lambda s, x: s.Concat(*(s.Reshape(y, [1, 4, 4, 3, 4, 20]) for y in (x, s.Tanh(x))), axis=2),
     **FULL,
 )
-case("count-axis-from-front", op("LpNormalization", axis=-3), **FULL)
+case("lay-out negative axis", op("LpNormalization", axis=-3), **FULL)
 case(
     "turn-before-quantizing",
-    lambda s, x: [x, s.Tanh(s.Transpose(requantized(s, s.input(1, 24, 16)), perm=[0, 2, 1]))],
+    lambda s, x: [
+        x,
+        requantized(s, s.Transpose(requantized(s, s.input(1, 24, 16)), perm=[0, 2, 1])),
+    ],
     **FULL,
 )
 case("quantize-as-map", lambda s, x: requantized(s, s.Reshape(x, [1, 4, 4, 12, 20])), **FULL)
 case("drop-second-rounding", lambda s, x: requantized(s, requantized(s, x)), **FULL)
-case("spread-as-maps", column_with_row, shape=(1, 24, 1, 34))
+case("lay-out column with row", column_with_row, shape=(1, 24, 1, 34))
 
 
 case("shield-float-inputs", lambda s, x: [requantized(s, x), s.Tanh(s.input(4, 3))], **FULL)
@@ -276,12 +287,9 @@ def across_heads(s, x):
 
 case("shield-part", partly_rotated, shape=(1, 8, 40, 36), **FULL)
 case("isolate-factor", gram)
-case("join-along-width", joined_unevenly, shape=(1, 16, 15, 15))
-case(
-    "join-along-height", joined_unevenly, shape=(1, 16, 15, 15), options=without("join-along-width")
-)
+case("lay-out ragged lists", joined_unevenly, shape=(1, 16, 15, 15))
 case("shield-turned-parts", lambda s, x: [x, listed(s, (80, 40), 20, 10)], platform="rv1106")
-case("linear-as-conv heads", across_heads, shape=(1, 4, 12, 20), ends_with=["MatMul", "Conv"])
+case("lay-out across heads", across_heads, shape=(1, 4, 12, 20))
 
 
 def with_one_table(s, x):
@@ -289,4 +297,5 @@ def with_one_table(s, x):
     return s.Mul(s.Tanh(s.Mul(x, table)), table)
 
 
+case("softmax-in-batches", op("Softmax", axis=1), shape=(260, 8, 1, 4))
 case("copy-shared-table", with_one_table)

@@ -18,9 +18,10 @@ case(
     platform="rv1106",
     ends_with=["GlobalAveragePool"],
 )
-case("sum-as-layers", op("ReduceSum", [1, 3]), platform="rv1106")
+case("sum-as-layers", op("ReduceSum", [2]), platform="rv1106")
+case("lay-out sum over far axes", op("ReduceSum", [1, 3]), platform="rv1106")
 case(
-    "matmul-as-conv",
+    "lay-out along the width",
     lambda s, x: s.MatMul(x, s.noise(20, 5)),
     shape=(1, 16, 40, 20),
     platform="rv1106",
@@ -103,7 +104,7 @@ case(
 case("log-softmax-by-definition", op("LogSoftmax", axis=1), options={"approximate": True})
 for reverse in (0, 1):
     case(
-        f"accumulate-by-matrix {reverse}",
+        f"lay-out running sum {reverse}",
         op("CumSum", -2, reverse=reverse, exclusive=reverse),
         shape=(3, 4, 5, 1),
     )

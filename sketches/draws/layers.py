@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sketches.draws.attention import attention_model, move_model
 from sketches.draws.networks import network_model
 from sketches.sketch import Sketch, evaluate
 
@@ -187,4 +188,6 @@ DRAWS = {
     "convolutions": lambda seed: window_model(seed, "ConvTranspose" if seed % 4 > 1 else "Conv"),
     "pools": lambda seed: window_model(seed, "MaxPool" if seed % 4 > 1 else "AveragePool"),
     "transposes": transpose_model,
+    "moves": move_model,
+    "attention": attention_model,
 }

@@ -40,7 +40,7 @@ def mutated(seed):
         case 6:
             tensor = pick(graph.initializer)
             values = onnx.numpy_helper.to_array(tensor).copy()
-            values.flat[random.integers(values.size)] = pick(NUMBERS)
+            values.flat[random.integers(values.size)] = np.array(pick(NUMBERS)).astype(values.dtype)
             tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
         case _:
             data = bytearray(model.SerializeToString())

@@ -6,16 +6,15 @@ from rknn_legalize.ir.graph import Node
 from rknn_legalize.ir.operators import ANY, RESHAPES
 from rknn_legalize.targets import Target, chips
 from rknn_legalize.targets.profile import trap
-from rknn_legalize.targets.traps import axes, ends, layers, numbers, pads, patterns, ranks
+from rknn_legalize.targets.traps import axes, ends, layers, numbers, pads, patterns
 from rknn_legalize.targets.traps.register import TRAPS
 from rknn_legalize.targets.violation import Violation
 
 # Importing them registers their traps.
-__all__ = ["axes", "ends", "layers", "numbers", "pads", "patterns", "ranks"]
+__all__ = ["axes", "ends", "layers", "numbers", "pads", "patterns"]
 
 # Traps of shape or size, which limits and rules ask about by name.
 PADDED_ROWS = trap("padded-rows")  # sharing a Conv between cores fails on a row of pure padding
-REGROUPED_TOKENS = trap("regrouped-tokens")  # into windows or patches: it overflows
 HIGH_MAP = trap("high-map")  # thousands of rows do not finish building
 POOL_LARGER_THAN_MAP = trap("pool-larger-than-map")
 UNALIGNED_RESHAPE = trap("unaligned-reshape")  # of a map with odd channels: it may go to the CPU

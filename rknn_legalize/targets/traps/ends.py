@@ -6,6 +6,7 @@ import numpy as np
 
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
 from rknn_legalize.ir.operators import ANY, MOVES, RESHAPES
+from rknn_legalize.ir.window import WINDOW_OPS
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
 from rknn_legalize.targets.violation import Violation
@@ -39,12 +40,6 @@ def _reads_a_narrow_input(node: Node) -> object:
     return _is_input(x) and x.rank == 4 and x.shape[1] <= max(chips.PICTURE_CHANNELS)
 
 
-@avoid("doubled-input", "Add", "the toolkit hangs on x + x, unless x is a map", "optimizer.input")
-def _doubles_an_input(add: Node) -> object:
-    x = add.x.behind("Cast", *RESHAPES)
-    return add.x is add.inputs[1] and {x.rank, add.x.rank} != {4} and x.dtype.kind == "f"
-
-
 @avoid(
     "dequantized-and-reshaped",
     " ".join(RESHAPES),
@@ -71,33 +66,33 @@ def _is_output_and_read(dequantize: Node) -> object:
     return shares_a_move or any(reader.kind != "Output" for reader in dequantize.y.readers)
 
 
-@avoid("sloped-output-added", "Add", "the toolkit hangs on x + PRelu(x), if that is an output")
-def _adds_an_output_to_its_source(add: Node) -> object:
-    prelus = [x.made_by("PRelu") for x in add.inputs if x.is_output]
-    return add.y.rank < 4 and any(prelu and prelu.x in add.inputs for prelu in prelus)
+@avoid(
+    "quantized-volume",
+    "DequantizeLinear",
+    "the toolkit loops on it with more than four axes",
+    "tensor.rank",
+)
+def _quantizes_many_axes(dequantize: Node) -> object:
+    y, source = dequantize.y, dequantize.x.behind("QuantizeLinear")
+    convolved = any(reader.kind in WINDOW_OPS for reader in y.readers)
+    return y.rank > 4 and not convolved and source.made_by("Transpose", "Gather", *RESHAPES)
+
+
+@avoid(
+    "six-axes-joined",
+    "Reshape",
+    "the toolkit moves the Concat before it onto six axes",
+    "optimizer.reshape",
+)
+def _gives_a_concat_six_axes(reshape: Node) -> object:
+    y = reshape.y
+    is_joined = reshape.x.behind("Transpose").made_by("Concat")
+    return y.rank > 5 and y.dtype == FLOAT and y.is_output and is_joined
 
 
 @avoid("output-read-by-gru", "GRU", "the toolkit loses its input, which is an output too")
 def _reads_an_output(gru: Node) -> object:
     return gru.x.is_output
-
-
-@avoid(
-    "columns-cut-from-input",
-    "Slice",
-    "the toolkit loops on it, as the first layer of such a batch",
-    "optimizer.input",
-)
-def _cuts_a_batch_of_signals(cut: Node) -> object:
-    x = cut.x
-    is_such = _is_input(x.behind("Cast")) and x.rank == 3 and x.shape[0] > 1 and x.shape[1] < 4
-    return is_such and x.dtype == FLOAT and cut.y.shape[2] < x.shape[2]
-
-
-@avoid("column-padded-first", "Pad", "the toolkit hangs on it, as a first layer", "optimizer.input")
-def _pads_an_input_of_columns(pad: Node) -> object:
-    is_column = pad.x.shape[2:] == pad.y.shape[2:] == (1,) and pad.x.dtype == FLOAT
-    return is_column and _is_input(pad.x.behind("Cast"))
 
 
 @avoid(

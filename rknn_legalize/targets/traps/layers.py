@@ -80,11 +80,6 @@ def _averages_a_padded_volume(pool: Node) -> object:
     return pool.x.rank == 5 and window_of(pool).padded
 
 
-@avoid("peak-of-signals", "GlobalMaxPool", "the toolkit refuses it", "tensor.rank")
-def _pools_signals(pool: Node) -> object:
-    return pool.x.rank != 4 or pool.x.shape[0] > 1
-
-
 @avoid(
     "peak-in-quantized-file",
     "GlobalMaxPool",

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
-from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, merged, permutation_of, reduced_axes
+from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, permutation_of
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
 
@@ -15,14 +15,7 @@ LONGEST_TURNED_LIST = 8192  # rows; the register that overflows has 13 bits
 
 @avoid("softmax-after-where", "Softmax", "the toolkit fuses it with the Where, on the CPU")
 def _follows_a_where(softmax: Node) -> object:
-    return softmax.x.made_by("Where") and softmax.x.dtype == FLOAT
-
-
-@avoid("shifted-sum-as-output", "Conv", "the toolkit fails to merge it with the sum that it reads")
-def _is_added_to_a_sum_of_layers(conv: Node) -> object:
-    added = any(reader.kind == "Add" and conv.x in reader.inputs for reader in conv.y.readers)
-    x = conv.x.behind("Transpose", *RESHAPES)
-    return added and x is not conv.x and x.made_by("Add") and x.is_output
+    return softmax.x.behind("Transpose", *RESHAPES).made_by("Where") and softmax.x.dtype == FLOAT
 
 
 @avoid(
@@ -30,37 +23,6 @@ def _is_added_to_a_sum_of_layers(conv: Node) -> object:
 )
 def _has_an_infinity(node: Node) -> object:
     return any(t.data is not None and not np.isfinite(t.data).all() for t in node.inputs)
-
-
-@avoid("conv-split-off-its-channels", "Reshape", "the toolkit fails to split the Conv before it")
-def _splits_a_conv_off_its_channels(reshape: Node) -> object:
-    cuts = sum({"Slice": 1, "Split": 2}.get(reader.kind, 0) for reader in reshape.y.readers)
-    conv = reshape.x.made_by("Conv")
-    dense = conv and conv.attrs["group"] == 1
-    gains_channels = dense and reshape.x.shape[1] == 1 < math.prod(reshape.y.shape[1:2])
-    return cuts > 1 and gains_channels
-
-
-@avoid("transposed-softmax", "MatMul", "the toolkit fails on a transposed Softmax")
-def _reads_a_transposed_softmax(matmul: Node) -> object:
-    weights = matmul.inputs[1].made_by("Transpose")
-    return weights and weights.x.made_by("Softmax")
-
-
-@avoid("keys-shared-by-heads", "MatMul", "the toolkit repeats the keys or values on the CPU")
-def _shares_keys_between_heads(matmul: Node) -> object:
-    y, shared = matmul.y, matmul.inputs[1]
-    if shared.data is not None or not y.rank == shared.rank == 4 or shared.shape[1] == y.shape[1]:
-        return False
-    readers = y.ahead(*ELEMENTWISE).readers
-    return matmul.x.made_by("Softmax") or any(each.kind == "Softmax" for each in readers)
-
-
-@avoid("attention-as-output", "MatMul", "the toolkit fails on attention that is an output")
-def _ends_the_model_in_attention(matmul: Node) -> object:
-    softmax = matmul.x.made_by("Softmax")
-    last = all(reader.kind == "Output" for reader in matmul.y.readers)
-    return softmax and softmax.x.made_by("MatMul") and last
 
 
 @avoid(
@@ -81,10 +43,7 @@ def _channel_axis(x: Tensor) -> int:
     """The axis that the toolkit will make the channels, once it has moved its Transposes."""
     if (transpose := x.made_by("Transpose")) and x.rank > 1:
         return permutation_of(transpose).index(1)
-    if x.made_by("MatMul"):
-        return x.rank - 1
-    step = x.made_by("Add", "Sub", "Mul", "Div")
-    return x.rank - 1 if step and step.x.made_by("MatMul") else min(1, x.rank - 1)
+    return min(1, x.rank - 1)
 
 
 @avoid(
@@ -136,49 +95,6 @@ def _chooses_irregularly(where: Node) -> object:
     return where.y.dtype == FLOAT and (spread or fixed)
 
 
-def _is_linear(y: Tensor) -> bool:
-    """Whether it is a product with constant weights."""
-    return bool((layer := y.made_by("MatMul")) and layer.data(1) is not None)
-
-
-@avoid("scaled-rows", "Mul", "the toolkit fails to merge the constant into the MatMul before it")
-def _scales_the_rows_of_a_product(mul: Node) -> object:
-    x, scale = mul.inputs if mul.x.data is None else mul.inputs[::-1]
-    if scale.data is None or not _is_linear(product := x.behind("Transpose", *RESHAPES)):
-        return False
-    by_row = scale.rank > 1 and scale.shape[-2] > 1
-    return by_row if product is x else scale.size > 1
-
-
-@avoid("biased-map-flattened", "Reshape", "the toolkit fails to move the bias before it")
-def _flattens_a_biased_map(reshape: Node) -> object:
-    x, y, add = reshape.x, reshape.y, reshape.x.made_by("Add")
-    if not add or not x.rank == 4 <= y.rank or min(x.shape[1:3]) == 1:
-        return False
-    biases = (each for each in add.inputs if each.data is not None)
-    has_bias = any(bias.size == bias.shape_at_rank(4)[3] for bias in biases)
-    if not has_bias or not any(map(_is_linear, add.inputs)):
-        return False
-    is_turned = all(reader.kind == "Transpose" for reader in y.readers)
-    return x.shape[0] > 1 or (y.shape[2:] == (1, x.shape[3]) and not is_turned)
-
-
-@avoid("sloped-rows", "PRelu", "the toolkit fails to merge its slopes into the MatMul before it")
-def _slopes_the_rows_of_a_product(prelu: Node) -> object:
-    product, slopes = prelu.x.behind(*RESHAPES), prelu.inputs[1]
-    by_column = product is prelu.x and slopes.shape[-1:] == (slopes.size,)
-    return _is_linear(product) and slopes.size > 1 and not by_column
-
-
-@avoid(
-    "row-with-itself", "Add Mul", "the toolkit hangs on this single row, read twice by one layer"
-)
-def _combines_a_row_with_itself(node: Node) -> object:
-    x, other = node.inputs
-    is_row = x.rank < 4 and x.size == math.prod(x.shape[-1:]) and x.dtype == FLOAT
-    return x is other and is_row and (_is_linear(x) or x.made_by("ReduceMean", "ReduceSum"))
-
-
 @avoid("gathers-joined", "Concat", "the toolkit fails to make one Gather of its parts")
 def _joins_gathers(concat: Node) -> object:
     axis, rank = concat.attrs["axis"] % concat.y.rank, concat.y.rank
@@ -187,27 +103,6 @@ def _joins_gathers(concat: Node) -> object:
     return (
         alike > 1 and len(concat.inputs) > 2 and axis != 1 and rank > 2 and concat.y.dtype == FLOAT
     )
-
-
-@avoid(
-    "channel-of-conv",
-    "Gather",
-    "the toolkit fails to pick one channel of the Conv before it",
-    "optimizer.gather",
-)
-def _picks_a_channel_of_a_conv(gather: Node) -> object:
-    one_index = gather.data(1) is not None and not gather.inputs[1].rank
-    return one_index and gather.x.made_by("Conv") and gather.attrs["axis"] % gather.x.rank == 1
-
-
-@avoid("negated-between-reshapes", "Neg", "the toolkit drops it, and the output with it")
-def _stands_between_reshapes(neg: Node) -> object:
-    return neg.x.made_by(*RESHAPES) and any(reader.kind in RESHAPES for reader in neg.y.readers)
-
-
-@avoid("normalized-single-channel", "BatchNormalization", "the compiler crashes on such a batch")
-def _normalizes_a_batch_of_one_channel(norm: Node) -> object:
-    return norm.x.rank > 1 and norm.x.shape[0] > 1 == norm.x.shape[1]
 
 
 @avoid("classes-cut-from-softmax", "Softmax", "it ends in float16, which the cut after it lacks")
@@ -243,14 +138,6 @@ def _has_a_length(reduction: Node) -> object:
     return reduction.y.dtype == FLOAT
 
 
-@avoid("scaled-product-reshaped", "Mul", "the toolkit fails to move it past the Reshape after it")
-def _scales_a_product_before_a_reshape(mul: Node) -> object:
-    x, scale = mul.inputs if mul.x.data is None else mul.inputs[::-1]
-    reshaped = any(reader.kind in RESHAPES for reader in mul.y.readers)
-    is_wrapped_number = scale.data is not None and scale.rank and scale.size == 1
-    return reshaped and is_wrapped_number and x.behind("Mul").made_by("MatMul")
-
-
 @avoid(
     "scale-between-reshapes",
     " ".join(RESHAPES),
@@ -272,26 +159,6 @@ def _adds_a_multiple_of_itself(add: Node) -> object:
             by_constant = any(each.data is not None for each in mul.inputs)
             return by_constant and (x.rank != 4 or x.behind("Mul").made_by(*RESHAPES))
     return False
-
-
-@avoid(
-    "deviation-over-batch", "Sqrt Pow", "the toolkit fails to make a norm of it, with no epsilon"
-)
-def _is_a_deviation_over_the_batch(root: Node) -> object:
-    mean = root.x.made_by("ReduceMean")
-    divides = any(reader.kind == "Div" for reader in root.y.readers)
-    return mean and divides and 0 in (reduced_axes(mean) or ()) and mean.x.made_by("Mul", "Pow")
-
-
-@avoid("windows-between-maps", "Transpose", "the toolkit merges it with its neighbours, on the CPU")
-def _stands_between_transposes(transpose: Node) -> object:
-    """As where a map is cut into windows that are maps again."""
-    sizes, _ = merged(transpose.x.shape, permutation_of(transpose))
-    if not len(sizes) <= 4 < transpose.x.rank or transpose.x.dtype != FLOAT:
-        return False
-    passed = (*RESHAPES, *ELEMENTWISE)
-    followed = any(reader.kind == "Transpose" for reader in transpose.y.ahead(*passed).readers)
-    return followed and transpose.x.behind(*passed).made_by("Transpose")
 
 
 def _reaches(source: Tensor, y: Tensor, steps: int = MOST_STEPS_APART) -> bool:
@@ -322,10 +189,14 @@ def _has_a_shared_factor(matmul: Node) -> object:
     return shared_factor(matmul) is not None
 
 
-@avoid("square-between-products", "Mul", "the toolkit hangs on a square between linear layers")
-def _squares_between_products(mul: Node) -> object:
-    feeds_one = any(_is_linear(reader.y) for reader in mul.y.readers if reader.kind == "MatMul")
-    return mul.x is mul.inputs[1] and _is_linear(mul.x) and feeds_one
+@avoid("part-read-thrice", "Slice", "the toolkit loses the width of its result", "optimizer.part")
+def _is_a_busy_part(cut: Node) -> object:
+    """As in rotary positions on a part of each head."""
+    x, y = cut.x, cut.y
+    cuts_columns = x.rank == 4 and x.dtype == FLOAT and x.shape[3] != y.shape[3]
+    parts = [reader.y for reader in x.readers if reader.kind == "Slice"]
+    covers_all = len(parts) > 1 and sum(part.size for part in parts) == x.size
+    return cuts_columns and covers_all and len(y.readers) > 2
 
 
 @avoid(
@@ -337,15 +208,12 @@ def _squares_between_products(mul: Node) -> object:
 def _joins_transposed_maps(concat: Node) -> object:
     y = concat.y
     turned = all(part.behind(*RESHAPES).made_by("Transpose") for part in concat.inputs)
-    is_list = y.rank == 3 and concat.attrs["axis"] % 3 == 1 and y.dtype == FLOAT
-    return is_list and turned and y.shape[1] > LONGEST_TURNED_LIST
+    return turned and y.dtype == FLOAT and y.shape[concat.attrs["axis"]] > LONGEST_TURNED_LIST
 
 
-@avoid("part-read-thrice", "Slice", "the toolkit loses the width of its result", "optimizer.part")
-def _is_a_busy_part(cut: Node) -> object:
-    """As in rotary positions on a part of each head."""
-    x, y = cut.x, cut.y
-    cuts_columns = x.rank == 4 and x.dtype == FLOAT and x.shape[3] != y.shape[3]
-    parts = [reader.y for reader in x.readers if reader.kind == "Slice"]
-    covers_all = len(parts) > 1 and sum(part.size for part in parts) == x.size
-    return cuts_columns and covers_all and len(y.readers) > 2
+@avoid("normalized-single-channel", "Add", "the compiler crashes on a x + c in such a batch")
+def _normalizes_a_batch_of_one_channel(add: Node) -> object:
+    """The toolkit makes a BatchNormalization of the two."""
+    mul = next(filter(None, (x.made_by("Mul") for x in add.inputs)), None)
+    by_constants = mul and all(any(x.data is not None for x in n.inputs) for n in (mul, add))
+    return by_constants and add.y.rank > 1 and add.y.shape[0] > 1 == add.y.shape[1]

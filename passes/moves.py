@@ -1,6 +1,5 @@
 """Reshapes and Transposes: fewer of them, and in sizes that build."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import ceil_div
+from rknn_legalize.ir.moves import overtakings
 from rknn_legalize.ir.operators import (
     RESHAPES,
     merged,
@@ -15,7 +15,7 @@ from rknn_legalize.ir.operators import (
     slices_of,
 )
 from rknn_legalize.ir.window import window_attributes, window_of
-from rknn_legalize.passes.blocks.maps import barrier
+from rknn_legalize.passes.blocks.maps import barrier, map_shape
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 from rknn_legalize.targets.transposes import reshape_fits, transpose_fits
@@ -47,6 +47,18 @@ def merge_transposes(node: Node, target: Target, b: Builder) -> Tensor | None:
     return b.reshape(earlier.x, *node.y.shape) if merged(node.x.shape, perm) == undoing else None
 
 
+@rule("Gather", stage="simplify")
+def gather_as_transpose(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """x[j n + i] for all i and j = x in rows of n, transposed, as where Unfold cuts patches"""
+    indices, axis, shape = node.data(1), node.attrs["axis"] % node.x.rank, node.x.shape
+    if indices is None or indices.ndim != 2 or node.y.dtype.kind != "f":
+        return None
+    if not np.array_equal(indices.T.ravel(), np.arange(shape[axis])):
+        return None
+    rows = b.reshape(node.x, *shape[:axis], *indices.T.shape, *shape[axis + 1 :])
+    return b.transpose(rows, *range(axis), axis + 1, axis, *range(axis + 2, rows.rank))
+
+
 @rule("Slice", "Concat", "Split", "Pad", "Tile", stage="simplify")
 def drop_whole_copy(node: Node, target: Target, b: Builder) -> Tensor | None:
     """A Slice, Concat, Split, Pad or Tile that neither adds nor removes anything is its input."""
@@ -57,17 +69,6 @@ def drop_whole_copy(node: Node, target: Target, b: Builder) -> Tensor | None:
     return node.x if node.op != "Pad" or node.inputs[1].scalar == 0 else None
 
 
-@rule("Transpose", repairs="optimizer.pattern")
-def transpose_in_four_axes(node: Node, target: Target, b: Builder) -> Tensor:
-    """Transpose(x) = Reshape(Transpose(x with the axes that stay together as one))"""
-    sizes, order = merged(node.x.shape, permutation_of(node))
-    require(len(sizes) <= 4 < node.x.rank, "its axes cannot be merged into four")
-    added = 4 - len(sizes)
-    perm = [*range(added), *(added + axis for axis in order)]
-    y = b.Transpose(b.reshape(node.x, *[1] * added, *sizes), perm=perm)
-    return b.reshape(y, *node.y.shape)
-
-
 def _swapped(b: Builder, x: Tensor, batch: int, rows: int) -> Tensor:
     """Matrices transposed in the one form that every family builds at any size."""
     x = barrier(b, b.reshape(x, batch, rows, 1, -1), firm=True)
@@ -75,25 +76,10 @@ def _swapped(b: Builder, x: Tensor, batch: int, rows: int) -> Tensor:
 
 
 def _overtakings(transpose: Node, with_followers: bool) -> Iterator[tuple[int, int, int]]:
-    """Each axis moves forward to its place in turn, alone or with all that follow it.
-
-    Gives the sizes of what stays ahead, of what is passed, and of what passes it.
-    """
-    sizes, wanted = merged(transpose.x.shape, permutation_of(transpose))
-    order = list(range(len(sizes)))
-
-    def size_of(axes: list[int]) -> int:
-        return math.prod(sizes[axis] for axis in axes)
-
-    for place, axis in enumerate(wanted):
-        if (start := order.index(axis)) > place:
-            stop = len(order) if with_followers else start + 1
-            passed, passing = order[place:start], order[start:stop]
-            yield size_of(order[:place]), size_of(passed), size_of(passing)
-            order[place:stop] = passing + passed
+    return overtakings(*merged(transpose.x.shape, permutation_of(transpose)), with_followers)
 
 
-@rule("Transpose", repairs="transpose.size tensor.rank optimizer.batch")
+@rule("Transpose", repairs="transpose.size optimizer.batch")
 def transpose_as_matrices(node: Node, target: Target, b: Builder) -> Tensor:
     """Any Transpose is a few of [N, A, 1, B] to [N, B, 1, A], each between identity layers."""
     y = node.x
@@ -109,7 +95,7 @@ def transpose_as_matrices(node: Node, target: Target, b: Builder) -> Tensor:
     return b.reshape(y, *node.y.shape)
 
 
-@rule("Transpose", repairs="tensor.rank optimizer.batch")
+@rule("Transpose", repairs="optimizer.batch")
 def transpose_by_steps(node: Node, target: Target, b: Builder) -> Tensor:
     """Any Transpose is a few of [N, A, B, C] to [N, B, A, C], each between identity layers."""
     y = node.x
@@ -140,11 +126,22 @@ def tile_transpose(node: Node, target: Target, b: Builder, axis: int) -> Tensor 
     return b.concat(tiles, perm.index(axis))
 
 
-@rule(*RESHAPES, repairs="optimizer.batch optimizer.reshape transpose.size", ways=("row", "rows"))
+@rule(
+    *RESHAPES,
+    repairs="optimizer.batch optimizer.reshape transpose.size",
+    ways=("row", "rows", "channels"),
+)
 def reshape_by_detour(node: Node, target: Target, b: Builder, way: str) -> Tensor:
     """Reshape(x) = Reshape(1 Reshape(x)), by way of a shape that is a Transpose of neither"""
-    width = node.x.size if way == "row" else max(node.x.shape)
-    return b.reshape(barrier(b, b.reshape(node.x, 1, 1, -1, width), firm=True), *node.y.shape)
+    batched = max(map_shape(node.x.shape), map_shape(node.y.shape))
+    detour = {
+        "row": (1, 1, 1, -1),
+        "rows": (1, 1, -1, max(node.x.shape)),
+        "channels": (1, -1, *batched[2:]),
+    }[way]
+    between = b.reshape(node.x, *detour)
+    require(between.shape not in (node.x.shape, node.y.shape), "that is no detour")
+    return b.reshape(barrier(b, between, firm=True), *node.y.shape)
 
 
 @rule("Reshape", repairs="optimizer.pattern")
