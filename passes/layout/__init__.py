@@ -5,7 +5,7 @@ import functools
 from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.graph import Node, Tensor, ancestors
 from rknn_legalize.passes.layout.assignment import Assignment, before
-from rknn_legalize.passes.layout.layer import Layer
+from rknn_legalize.passes.layout.layer import Layer, computed
 from rknn_legalize.passes.layout.layouts import Layout, laid_out, plain
 from rknn_legalize.passes.layout.recognition import is_move, layer_of
 from rknn_legalize.passes.layout.routes import moved
@@ -15,7 +15,9 @@ from rknn_legalize.targets import Target
 
 def _region(seed: Node, target: Target) -> tuple[dict[Node, Layer], list[Node]]:
     """The layers and moves that hang together with this one. Any other node is a border."""
-    layers, moves, seen, pending = dict[Node, Layer](), list[Node](), {seed}, [seed]
+    layers: dict[Node, Layer] = {}
+    moves: list[Node] = []
+    seen, pending = {seed}, [seed]
     while pending:
         node = pending.pop()
         if is_move(node):
@@ -24,7 +26,7 @@ def _region(seed: Node, target: Target) -> tuple[dict[Node, Layer], list[Node]]:
             layers[node] = layer
         else:
             continue
-        for x in (x for x in (*node.inputs, *node.outputs) if x.data is None):
+        for x in computed([*node.inputs, *node.outputs]):
             neighbours = [n for n in dict.fromkeys((x.producer, *x.readers)) if n and n not in seen]
             seen.update(neighbours)
             pending += neighbours
@@ -35,7 +37,8 @@ def _region(seed: Node, target: Target) -> tuple[dict[Node, Layer], list[Node]]:
 def lay_out(node: Node, target: Target, b: Builder) -> dict[Tensor, Tensor] | None:
     """f(moves(x)) = moves'(f'(map)), where f' is a known layer on a map, and moves cancel"""
     layers, moves = _region(node, target)
-    if not (members := [*layers, *moves]):
+    members = [*layers, *moves]
+    if not members:
         return None
     inside = set(members)
     borders = [x for each in members for x in each.inputs if x.producer not in inside]

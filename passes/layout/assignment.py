@@ -21,7 +21,8 @@ def before(move: Node, layout: Layout) -> Layout | None:
     if move.op != "Transpose":
         return layout
     perm = permutation_of(move)
-    return transposed(layout, move.y.shape, tuple(map(perm.index, sorted(perm))))
+    inverse = tuple(map(perm.index, sorted(perm)))
+    return transposed(layout, move.y.shape, inverse)
 
 
 class Assignment:
@@ -112,9 +113,8 @@ class Assignment:
         def cost(arrangement: Arrangement) -> float:
             return handicaps[arrangement] * self._cost(layer, arrangement, results)
 
-        self._choose(
-            layer, min(handicaps, key=cost) if len(handicaps) > 1 else next(iter(handicaps))
-        )
+        first, *rivals = handicaps
+        self._choose(layer, min(handicaps, key=cost) if rivals else first)
 
     def _follow(self, layers: Iterable[Layer]) -> None:
         for layer in layers:

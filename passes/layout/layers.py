@@ -61,7 +61,8 @@ class Pointwise(Layer):
             return [b.Mul(maps[0], -1.0)]
         if self.node.op == "Add" and self.node.x is self.node.inputs[1]:
             return [b.Mul(maps[0], 2.0)]
-        if maps[1:] and all(x.size < self.node.y.size for x in maps):  # or the compiler crashes
+        both_broadcast = len(maps) > 1 and all(x.size < self.node.y.size for x in maps)
+        if both_broadcast:  # the compiler crashes, unless each has all the channels
             channels = size_of(arrangement[CHANNELS])
             ones = np.ones((channels, 1))
             maps = [
@@ -77,7 +78,8 @@ class Pointwise(Layer):
         spread = np.broadcast_to(x.array.reshape(shape), self.span)
         values = laid_out(spread, layout_of(arrangement, self.span))
         varies = [any(shape[part.axis] > 1 for part in parts) for parts in arrangement]
-        return Tensor.constant(values[tuple(slice(None if each else 1) for each in varies)].copy())
+        needed = tuple(slice(None) if each else slice(1) for each in varies)
+        return Tensor.constant(values[needed].copy())
 
 
 class Channelwise(Layer):

@@ -51,7 +51,8 @@ def _layer(node: Node, target: Target) -> Layer | None:
         return copies.Join(node)
     if node.kind in ELEMENTWISE - {"BatchNormalization", "Clip"}:
         return layers.Pointwise(node)
-    if computed(node.inputs) != [node.x] or (node.outputs[1:] and node.kind != "Split"):
+    has_side_results = len(node.outputs) > 1 and node.kind != "Split"
+    if computed(node.inputs) != [node.x] or has_side_results:
         return None
     match node.kind:
         case "Clip":

@@ -26,12 +26,18 @@ from rknn_legalize.passes.layout.layouts import (
     shape_of,
     size_of,
 )
-from rknn_legalize.passes.layout.steps import Cut, Route, Shuffle, Step, Turn, Wall, cost_of, walled
-from rknn_legalize.targets import Target
-from rknn_legalize.targets.transposes import (
-    BATCH_TO_ROWS,
-    CHANNELS_TO_COLUMNS,
+from rknn_legalize.passes.layout.steps import (
+    Barrier,
+    Cut,
+    Route,
+    Shuffle,
+    Step,
+    Turn,
+    cost_of,
+    with_barriers,
 )
+from rknn_legalize.targets import Target
+from rknn_legalize.targets.transposes import BATCH_TO_ROWS, CHANNELS_TO_COLUMNS
 
 KEEPING_THE_BATCH = [(BATCH, *perm) for perm in permutations((CHANNELS, HEIGHT, WIDTH))][1:]
 
@@ -52,7 +58,7 @@ def _single_turns(start: Layout, end: Layout) -> Iterator[Route]:
         if start[CHANNELS] == end[CHANNELS] != view[CHANNELS]:
             continue  # the toolkit would drop the Reshapes, and turn the planes
         for perm in (*KEEPING_THE_BATCH, BATCH_TO_ROWS):
-            if view[perm[0]] + view[perm[1]] + view[perm[2]] + view[perm[3]] == after:
+            if _order(tuple(view[axis] for axis in perm)) == after:
                 yield [Turn(shape_of(view), perm)]
 
 
@@ -71,7 +77,8 @@ def _reorderings(outer: Shape, before: Digits, after: Digits) -> Iterator[Route]
 def _position_routes(start: Layout, end: Layout) -> Iterator[Route]:
     """Between layouts with the same channels. Another batch is reached by way of none."""
     (batch, channels, *plane), (new_batch, _, *new_plane) = start, end
-    before, after, depth = _order(tuple(plane)), _order(tuple(new_plane)), size_of(channels)
+    before, after = _order(tuple(plane)), _order(tuple(new_plane))
+    depth = size_of(channels)
     if batch == new_batch:
         yield from _reorderings((size_of(batch), depth), before, after)
         return
@@ -119,9 +126,10 @@ def _swapping_routes(start: Layout, end: Layout) -> Iterator[Route]:
     """The new channels become the columns, and change places with the old ones."""
     old, new = start[CHANNELS], end[CHANNELS]
     views = [start, _swapped(end)]
-    for layout in () if set(old) & set(new) else (start, end):
-        others = tuple(digit for digit in _order(layout) if digit not in old + new)
-        views += [(others, old, (), new), ((), old, others, new)]
+    if set(old).isdisjoint(new):
+        for layout in (start, end):
+            others = tuple(digit for digit in _order(layout) if digit not in old + new)
+            views += [(others, old, (), new), ((), old, others, new)]
     for view in dict.fromkeys(views):
         for first, last in product(_plain_routes(start, view), _plain_routes(_swapped(view), end)):
             yield [*first, Turn(shape_of(view), CHANNELS_TO_COLUMNS), *last]
@@ -139,7 +147,7 @@ def _stepwise_routes(start: Layout, end: Layout) -> Iterator[Route]:
         for outer in overtakings(sizes, perm, with_followers=False)
     ]
     for turns in (matrices, blocks):
-        yield [step for turn in turns for step in (Wall(turn.view), turn, Wall(turn.result))]
+        yield [step for turn in turns for step in (Barrier(turn.view), turn, Barrier(turn.result))]
 
 
 def _routes(start: Layout, end: Layout) -> Iterator[Route]:
@@ -181,7 +189,7 @@ def _cheapest(start: Layout, end: Layout, target: Target) -> Route:
         first = _cheapest(start, _in_order(start), target)
         return first + _cheapest(_in_order(end), end, target)
     ends = shape_of(start), shape_of(end)
-    routes = (walled(route, *ends) for route in _routes(one, other))
+    routes = (with_barriers(route, *ends) for route in _routes(one, other))
     return min(routes, key=lambda route: cost_of(route, *ends, target))
 
 

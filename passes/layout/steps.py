@@ -119,8 +119,8 @@ class Shuffle(NamedTuple):
         return b.Gather(x, laid_out(np.arange(self.view[CHANNELS]), self.order).ravel(), axis=1)
 
 
-class Wall(NamedTuple):
-    """A barrier, since the toolkit would merge two Transposes into one of many axes."""
+class Barrier(NamedTuple):
+    """An identity layer, since the toolkit would merge two Transposes into one of many axes."""
 
     view: Shape
 
@@ -135,7 +135,7 @@ class Wall(NamedTuple):
         return barrier(b, x, firm=not values_of(x).masked)
 
 
-Step = Turn | Cut | Shuffle | Wall
+Step = Turn | Cut | Shuffle | Barrier
 Route = list[Step]
 
 
@@ -144,14 +144,16 @@ def _is_matrix(step: Step) -> bool:
     return isinstance(step, Turn) and step.perm == CHANNELS_TO_COLUMNS and step.view[HEIGHT] == 1
 
 
-def _swallows(step: Step | None, own: Shape, other: Shape) -> bool:
+def _absorbs_reshape(step: Step | None, own: Shape, other: Shape) -> bool:
     """Whether the toolkit would merge the Reshape between these shapes with the step beside it.
 
     Of a Transpose between batch and rows it then makes one of batch and channels, which fails.
     """
     if not isinstance(step, Turn) or step.perm != BATCH_TO_ROWS:
         return False
-    return own[HEIGHT:] != other[HEIGHT:] if own[BATCH] > 1 else own[:HEIGHT] != other[:HEIGHT]
+    if own[BATCH] > 1:
+        return own[HEIGHT:] != other[HEIGHT:]
+    return own[:HEIGHT] != other[:HEIGHT]
 
 
 def _would_merge(one: Step | None, other: Step | None) -> bool:
@@ -162,16 +164,18 @@ def _would_merge(one: Step | None, other: Step | None) -> bool:
     return batches[0] == batches[1] or min(batches) == 1
 
 
-def walled(route: Route, start: Shape, end: Shape) -> Route:
-    """With a Wall wherever the toolkit would make something else of two steps."""
+def with_barriers(route: Route, start: Shape, end: Shape) -> Route:
+    """With a Barrier wherever the toolkit would make something else of two steps."""
     result: Route = []
     for one, other in pairwise((None, *route, None)):
-        before, after = one.result if one else start, other.view if other else end
-        if _swallows(one, before, after):
-            result.append(Wall(before))
-        elif _swallows(other, after, before) or _would_merge(one, other):
-            result.append(Wall(after))
-        result += [other] if other else []
+        before = one.result if one else start
+        after = other.view if other else end
+        if _absorbs_reshape(one, before, after):
+            result.append(Barrier(before))
+        elif _absorbs_reshape(other, after, before) or _would_merge(one, other):
+            result.append(Barrier(after))
+        if other:
+            result.append(other)
     return result
 
 
@@ -206,7 +210,8 @@ def cost_of(route: Route, start: Shape, end: Shape, target: Target) -> float:
         return LAYER + passes * (weight(before, target) + weight(after, target))
 
     total = sum(cost(step.passes(target), step.view, step.result) for step in route)
-    befores, afters = (start, *(step.result for step in route)), (*(s.view for s in route), end)
+    befores = [start, *(step.result for step in route)]
+    afters = [*(step.view for step in route), end]
     for place, (before, after) in enumerate(zip(befores, afters, strict=True)):
         if before != after:
             beside = route[max(place - 1, 0) : place + 1]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rknn_legalize.csource import text
 from rknn_legalize.deploy import selftest
-from rknn_legalize.deploy.library import Library, c_type, without_halves
+from rknn_legalize.deploy.library import Library, c_type, without_float16
 from rknn_legalize.deploy.program import inputs_of, outputs_of
 from rknn_legalize.deploy.script import folder_of, script_files, script_text
 from rknn_legalize.deploy.templating import rendered
@@ -53,7 +53,7 @@ def _python_files(library: Library) -> tuple[dict[str, str], dict[str, bytes]]:
         if not part:
             return None
         name = f"{library.name}_{role}{index or ''}.onnx"
-        files[name] = assemble(without_halves(part)).SerializeToString()
+        files[name] = assemble(without_float16(part)).SerializeToString()
         return name
 
     for index, size in enumerate(program.sizes):

@@ -81,7 +81,7 @@ def c_type(dtype: np.dtype) -> np.dtype:
     return FLOAT if dtype == np.float16 else dtype
 
 
-def without_halves(part: Source) -> Source:
+def without_float16(part: Source) -> Source:
     part = part.copy()
     graph = part.model.graph
     for value in (*graph.input, *graph.output):
@@ -177,7 +177,7 @@ class Library:
 
     def _call(self, role: str, index: int, part: Source, places: dict[str, str]) -> str:
         function = f"{self.name}_{role}{index or ''}"
-        generated = as_function(without_halves(part), function, self._evaluate)
+        generated = as_function(without_float16(part), function, self._evaluate)
         self.host_parts.append(HostPart(role, function, generated.code, generated.memory_bytes))
         arguments = ", ".join(places[name] for name in (*inputs_of(part), *outputs_of(part)))
         failure = f"{self.name.upper()}_HOST_FAILED"

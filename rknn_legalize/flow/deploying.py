@@ -8,7 +8,7 @@ from rknn_legalize.csource.checking import compare_c
 from rknn_legalize.csource.generator import NoKernel
 from rknn_legalize.csource.parts import as_c
 from rknn_legalize.deploy.folder import board_files, name_for, own_names
-from rknn_legalize.deploy.library import Library, c_type, without_halves
+from rknn_legalize.deploy.library import Library, c_type, without_float16
 from rknn_legalize.deploy.script import folder_of
 from rknn_legalize.deploy.selftest import Step
 from rknn_legalize.errors import UsageError
@@ -63,7 +63,7 @@ def _compare_host_parts(job: Job, attempt: Attempt, library: Library) -> None:
     for record in result.report.host_parts:
         source = result.before if record.role == "head" else result.after
         assert source
-        part, record.function = without_halves(source), f"{library.name}_{record.role}"
+        part, record.function = without_float16(source), f"{library.name}_{record.role}"
         samples = [
             {name: array.astype(c_type(array.dtype)) for name, array in sample.items()}
             for sample in result.host_samples[record.role]
