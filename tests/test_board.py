@@ -119,6 +119,13 @@ def test_c_gives_the_simulators_answers_and_reports_each_failure(
         assert failed.status == 2 and "FAILED" in failed.output, passed.calls[failing]
 
 
+def test_output_of_a_cpu_layer_is_reported_in_planes(deployed):
+    result, _ = deployed(detector, "rv1103b")
+    assert result.report.compiled.cpu_layers
+    outputs = [port for port in result.report.ports if port.role == "output"]
+    assert [port.layout for port in outputs] == ["NCHW", "NC1HWC2"]
+
+
 def test_selftest_notices_a_board_that_computes_something_else(deployed, toolkit):
     class Mirrored(Chip):
         def run(self, data):

@@ -95,6 +95,8 @@ def _port(
         port.pixels, port.channel_order = True, pixels.order
     if build and tensor.rank == 4:
         port.native_shape = build.log.native_shapes.get(name)
+        if port.layout == "NC1HWC2" and name in build.log.planar_ends:
+            port.layout = "NCHW"
     if build and is_kept and dtype == "int8" and (levels := _levels(port, tensor, build)):
         port.scale, port.zero_point = levels
     return port

@@ -33,6 +33,7 @@ class Log:
     memory_bytes: int = 0
     end_types: dict[str, str] = field(default_factory=dict)  # of the inputs and outputs, by name
     native_shapes: dict[str, list[int]] = field(default_factory=dict)  # of those in NC1HWC2
+    planar_ends: list[str] = field(default_factory=list)  # those in NCHW, as a CPU layer has them
     on_cpu_at_other_sizes: list[str] = field(default_factory=list)
 
     @property
@@ -45,7 +46,9 @@ class Log:
 
 def read_log(text: str, whole: bool = True) -> Log:
     """The log of a failure is not `whole`: it may end anywhere."""
-    log, rows, native = Log(), list[Layer](), dict[str, list[int]]()
+    log, rows = Log(), list[Layer]()
+    native: dict[str, list[int]] = {}
+    planar: set[str] = set()
     tables = [rows]  # one for each size
     for line in _STAMP.sub("", _COLOUR.sub("", text)).splitlines():
         content = line.removeprefix("D RKNN: ").strip()
@@ -62,6 +65,8 @@ def read_log(text: str, whole: bool = True) -> Log:
             )
         elif (tensor := _TENSOR.fullmatch(content)) and tensor[2] == "NC1HWC2":
             native.setdefault(tensor[1], [int(size) for size in tensor[3].split(",")])
+        elif tensor and tensor[2] == "NCHW":
+            planar.add(tensor[1])
         elif total := re.fullmatch(r"Total (Internal|Weight) Memory Size: ([\d.e+]+)KB", content):
             size = round(float(total[2]) * 1024)
             kind = "memory_bytes" if total[1] == "Internal" else "weight_bytes"
@@ -76,5 +81,6 @@ def read_log(text: str, whole: bool = True) -> Log:
     log.on_cpu_at_other_sizes = sorted({each.op for other in others for each in other.cpu_layers})
     log.end_types = {row.name: row.dtype for row in rows if row.op in _ENDS}
     log.native_shapes = {name: native[name] for name in log.end_types if name in native}
+    log.planar_ends = [name for name in log.end_types if name in planar and name not in native]
     log.errors = list(dict.fromkeys(log.errors))
     return log

@@ -60,6 +60,8 @@ class Chip:
             spare = [(0, 0), (0, blocks * width - c), (0, rows * columns - h * w)]
             padded = np.pad(elements.reshape(n, c, -1), spare, constant_values=-1)
             return "NC1HWC2", port.native_shape, padded.reshape(n, blocks, width, -1).swapaxes(2, 3)
+        if port.layout == "NCHW" and self.is_zero_copy:
+            return "NCHW", shape, elements
         spare = [(0, 0), (0, 0), (0, -w % (port.row_alignment or 1)), (0, 0)]
         rows = np.pad(elements.transpose(0, 2, 3, 1), spare, constant_values=-1)
         return "NHWC", (n, h, w, c), rows
