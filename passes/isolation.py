@@ -59,9 +59,9 @@ def join_repeats_as_maps(node: Node, target: Target, b: Builder) -> Tensor:
     return b.reshape(b.concat(parts, axis if node.y.rank == 4 else 2), *shape)
 
 
-@rule("Slice", repairs="optimizer.part")
+@rule("Slice", "Concat", repairs="optimizer.part")
 def shield_part(node: Node, target: Target, b: Builder) -> Tensor:
-    """x[a:b] = 1 x[a:b]"""
+    """x[a:b] = 1 x[a:b], and the same for a Concat"""
     return barrier(b, b.copy(node)[0])
 
 

@@ -21,6 +21,7 @@ from rknn_legalize.toolkit.runner import Build, Toolkit
 from sketches.cases import CASES
 from sketches.judges.harness import assert_close, attempt, built, diagnose, ops, run
 from sketches.probes import traps
+from sketches.probes.spellings import SPELLINGS
 from sketches.sketch import evaluate, sketch
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "model.onnx"
@@ -128,9 +129,7 @@ def test_overflow_is_repaired_and_a_second_run_builds_nothing(confirm):
 
 
 def test_refusal_is_repaired_by_search_alone(confirm):
-    report = run(
-        traps.TRAPS["shifted-sum-as-output"](), ignore=["optimizer.pattern"], **confirm
-    ).report
+    report = run(SPELLINGS["shifted-sum-as-output"](), ignore=["lay-out"], **confirm).report
     assert report.fits and "refused" in report.repairs[0].failure
 
 
@@ -150,8 +149,8 @@ def test_cure_that_computes_something_else_is_passed_over(confirm, monkeypatch):
         raise VerificationError("the outputs differ")
 
     monkeypatch.setattr(confirming, "verified", spoiled_once)
-    model = traps.TRAPS["shifted-sum-as-output"]()
-    report = run(model, ignore=["optimizer.pattern"], **confirm).report
+    model = SPELLINGS["shifted-sum-as-output"]()
+    report = run(model, ignore=["lay-out"], **confirm).report
     assert report.fits and report.repairs[-1].cure
     assert sum("but the outputs differ" in each for each in report.repairs[-1].tried) == 1
 

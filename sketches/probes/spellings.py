@@ -127,7 +127,7 @@ SPELLINGS = {
     "doubled-input": on_input(lambda s, x: [s.Add(x, x), s.Tanh(x)], 4, 3),
     "shifted-sum-as-output": lambda: sketch(shifted_sum),
     "unaligned-channel-pad": lambda: between(lambda s, x: s.Pad(x, [0, 1, 1] * 2), 1, 4, 7),
-    "many-axes": lambda: sketch(lambda s: s.Add(s.input(1, 2, 8, 8, 3, 17), 0.5)),
+    "many-axes": on_input(lambda s, x: s.Reshape(s.Add(x, 0.5), [2, 8, 8, 51]), 1, 2, 8, 8, 3, 17),
     "conv-split-off-its-channels": lambda: sketch(box_head),
     "transposed-softmax": of_case("lay-out transposed attention"),
     "attention-as-output": lambda: sketch(attention_output),

@@ -9,10 +9,10 @@ from rknn_legalize.targets.transposes import is_of_a_product
 from rknn_legalize.targets.traps.register import avoid
 
 
-@avoid("product-with-a-vector", "MatMul", "the compiler turns it on the CPU", "optimizer.column")
+@avoid("product-with-a-vector", "MatMul", "the compiler fails to turn it", "optimizer.column")
 def _multiplies_by_columns(matmul: Node) -> object:
     variables = all(each.data is None and each.rank > 2 for each in matmul.inputs)
-    return variables and matmul.y.shape[-2] > 1 == matmul.y.shape[-1] and matmul.y.dtype == FLOAT
+    return variables and matmul.y.shape[-1] == 1 and matmul.y.dtype == FLOAT
 
 
 def _as_the_toolkit_sees(x: Tensor) -> tuple[int, ...]:

@@ -78,16 +78,11 @@ def _quantizes_many_axes(dequantize: Node) -> object:
     return y.rank > 4 and not convolved and source.made_by("Transpose", "Gather", *RESHAPES)
 
 
-@avoid(
-    "six-axes-joined",
-    "Reshape",
-    "the toolkit moves the Concat before it onto six axes",
-    "optimizer.reshape",
-)
-def _gives_a_concat_six_axes(reshape: Node) -> object:
-    y = reshape.y
-    is_joined = reshape.x.behind("Transpose").made_by("Concat")
-    return y.rank > 5 and y.dtype == FLOAT and y.is_output and is_joined
+@avoid("six-axes-joined", "Concat", "the toolkit moves it onto six axes", "optimizer.part")
+def _ends_on_six_axes(concat: Node) -> object:
+    turned = (reader.y for reader in concat.y.readers if reader.kind == "Transpose")
+    views = (each.y for x in (concat.y, *turned) for each in x.readers if each.kind == "Reshape")
+    return concat.y.dtype == FLOAT and any(y.rank > 5 and y.is_output for y in views)
 
 
 @avoid("output-read-by-gru", "GRU", "the toolkit loses its input, which is an output too")
