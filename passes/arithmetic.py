@@ -7,6 +7,7 @@ from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.passes.blocks.maps import affordable, map_shape
 from rknn_legalize.passes.blocks.patterns import linear_step
+from rknn_legalize.passes.blocks.statistics import root_of
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, forms
 
@@ -119,10 +120,11 @@ def root_as_power(node: Node, target: Target, b: Builder) -> Tensor:
 @rule("Div", "Reciprocal", stage="simplify")
 def divide_by_root(node: Node, target: Target, b: Builder) -> Tensor | None:
     """a / Sqrt(v) = a v^-0.5, which leaves one CPU layer, on the values of v alone"""
-    root = node.inputs[-1].only_from("Sqrt")
-    if not root or node.tested or target.placement(forms.SQRT) != "none":
+    divisor = node.inputs[-1]
+    radicand = root_of(divisor) if divisor.only_from("Sqrt", "Pow") else None
+    if not radicand or node.tested or target.placement(forms.SQRT) != "none":
         return None
-    inverse = b.Pow(root.x, -0.5)
+    inverse = b.Pow(radicand, -0.5)
     return inverse if node.op == "Reciprocal" else b.Mul(node.x, inverse)
 
 

@@ -36,7 +36,7 @@ def gather_as_slices(node: Node, target: Target, b: Builder) -> Tensor:
     return b.reshape(b.concat([take(b, node.x, axis, run) for run in runs], axis), *node.y.shape)
 
 
-@rule("Gather")
+@rule("Gather", repairs="op optimizer.pattern")
 def gather_as_matrix(node: Node, target: Target, b: Builder) -> Tensor:
     """x[indices] = (one-hot matrix) x, as a 1x1 Conv along that axis"""
     axis, indices = picks_of(node)

@@ -6,8 +6,8 @@ import numpy as np
 
 from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.graph import Node, Tensor
-from rknn_legalize.ir.operators import pads_of, slices_of
-from rknn_legalize.passes.blocks.maps import joined_with_padding, take
+from rknn_legalize.ir.operators import RESHAPES, pads_of, slices_of
+from rknn_legalize.passes.blocks.maps import barrier, joined_with_padding, take
 from rknn_legalize.passes.blocks.patterns import picks_of
 from rknn_legalize.passes.layout.layer import Layer, computed
 from rknn_legalize.passes.layout.layouts import (
@@ -53,6 +53,8 @@ class Pick(Copy):
 
     def write(self, b: Builder, arrangement: Arrangement, maps: list[Tensor]) -> list[Tensor]:
         y = maps[0]
+        if y.behind(*RESHAPES).rank == 1:  # toolkit 2.5.0 would cut the vector itself, and loop
+            y = barrier(b, y)
         for axis, place, run in self.places(arrangement):
             y = take(b, y, place, np.add.outer(self.picks[axis] * run, range(run)).ravel())
         return [y]

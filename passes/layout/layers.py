@@ -144,11 +144,16 @@ class Linear(Channelwise):
         return [pointwise(b, maps[0], attrs.get("alpha", 1) * self.matrix, bias)]
 
 
+def _is_softmax(x: Tensor) -> bool:
+    return bool(x.behind("Transpose", *RESHAPES).made_by("Softmax"))
+
+
 class Product(Layer):
     """Of two computed tensors: [N, K, 1, rows] and [N, K, 1, columns] give [N, columns, 1, rows].
 
     That is the NPU's own form. The toolkit cancels the Transposes around it, and makes one layer of
-    two such products with a Softmax over channels between them.
+    two such products with a Softmax over channels between them. It takes the Softmax for the first
+    factor, so one in second place changes places: A B = (B' A')'.
     """
 
     def __init__(self, node: Node) -> None:
@@ -156,8 +161,11 @@ class Product(Layer):
         depth = node.x.shape[-1]
         planes = (rows, depth, 1), (1, depth, columns), (rows, 1, columns)
         batches = (x.shape_at_rank(node.y.rank)[:-2] for x in (*node.inputs, node.y))
-        shapes = [(*batch, *plane) for batch, plane in zip(batches, planes, strict=True)]
-        super().__init__(node, list(node.inputs), shapes, ())
+        left, right, result = ((*one, *other) for one, other in zip(batches, planes, strict=True))
+        if _is_softmax(node.inputs[1]):
+            super().__init__(node, node.inputs[::-1], [right, left, result], ())
+        else:
+            super().__init__(node, list(node.inputs), [left, right, result], ())
 
     def _axes_of(self, *ports: int) -> Parts:
         """Those that just these ports have. So heads that share their keys are further rows."""
@@ -192,7 +200,7 @@ class Product(Layer):
         left, right = maps
         # The toolkit fails to make its one layer of attention, if a part of it is a constant.
         has_constant = left.data is not None or right.data is not None
-        weighs_values = left.behind("Transpose", *RESHAPES).made_by("Softmax")
+        weighs_values = _is_softmax(left)
         if has_constant and weighs_values:
             left = barrier(b, left)
         y = b.MatMul(b.transpose(left, 0, 2, 3, 1), b.transpose(right, 0, 2, 1, 3))

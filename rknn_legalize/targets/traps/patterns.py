@@ -59,11 +59,21 @@ def _follows_an_irregular_broadcast(relu: Node) -> object:
     return any(other.shape_at_rank(x.rank)[axis] != other.size for other in others)
 
 
-@avoid("conv-of-reshaped-vector", "Conv", "the toolkit hangs on a Conv of one reshaped position")
-def _reads_a_reshaped_vector(conv: Node) -> object:
-    x = conv.x
-    plain_depthwise = conv.attrs["group"] == x.shape[1] == conv.y.shape[1]
-    if plain_depthwise or x.shape[1] == 1 or math.prod(x.shape[2:]) > 1:
+def _mixes_channels(node: Node) -> bool:
+    """The toolkit makes a Conv of a Gather of several channels."""
+    if node.op == "Gather":
+        is_fixed = node.data(1) is not None and node.inputs[1].size > 1
+        return is_fixed and node.x.rank == 4 and node.attrs["axis"] == 1 and node.y.dtype == FLOAT
+    plain_depthwise = node.attrs["group"] == node.x.shape[1] == node.y.shape[1]
+    return not plain_depthwise
+
+
+@avoid(
+    "conv-of-reshaped-vector", "Conv Gather", "the toolkit hangs on a Conv of one reshaped position"
+)
+def _reads_a_reshaped_vector(node: Node) -> object:
+    x = node.x
+    if not _mixes_channels(node) or x.shape[1] == 1 or math.prod(x.shape[2:]) > 1:
         return False
     if not (reshape := x.made_by(*RESHAPES)):
         return x.rank == 3 and not x.producer
