@@ -9,7 +9,7 @@ from rknn_legalize.ir.operators import ACTIVATIONS, RESHAPES
 from rknn_legalize.passes.blocks.maps import barrier, over_channels
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
-from rknn_legalize.targets.traps.patterns import shared_factor
+from rknn_legalize.targets.traps.patterns import modulated_norm, shared_factor
 
 
 @rule("Concat", repairs="optimizer.gather")
@@ -40,9 +40,10 @@ def shield_result(node: Node, target: Target, b: Builder) -> Tensor:
 )
 def isolate_layer(node: Node, target: Target, b: Builder) -> list[Tensor]:
     """f(x) = f(1 x), so that the toolkit does not merge f with what comes before it"""
-    first = next(x for x in node.inputs if x.data is None)
-    shielded = barrier(b, first)
-    return b.copy(node, *(shielded if x is first else x for x in node.inputs))
+    norm = modulated_norm(node) if node.op in ("Add", "Mul") else None
+    operand = norm or next(x for x in node.inputs if x.data is None)
+    shielded = barrier(b, operand)
+    return b.copy(node, *(shielded if x is operand else x for x in node.inputs))
 
 
 @rule("Concat", repairs="optimizer.repeat")

@@ -9,13 +9,14 @@ from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.dead_channels import dead_values
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import ceil_div, even_parts
+from rknn_legalize.ir.operators import permutation_of
 from rknn_legalize.ir.window import WINDOW_OPS, window_attributes, window_of
 from rknn_legalize.legality.windows import geometry_violations, limit_prefix
 from rknn_legalize.passes.blocks.layer import Layer
-from rknn_legalize.passes.blocks.maps import affordable, barrier, pointwise
+from rknn_legalize.passes.blocks.maps import MAX_PIECES, affordable, barrier, pointwise, unmasked
 from rknn_legalize.passes.blocks.quantization import requantized
 from rknn_legalize.rewrite.rules import rule
-from rknn_legalize.targets import Target
+from rknn_legalize.targets import Target, chips
 
 REACH = "conv.kernel conv.dilation conv.footprint conv.buffer depthwise.kernel "
 REACH += "depthwise.dilation depthwise.footprint"
@@ -128,6 +129,31 @@ def slice_volume(node: Node, target: Target, b: Builder) -> Tensor | None:
         )
         plane = b.Conv(b.reshape(taps, n, -1, h, w), weight, node.input(2), **attrs)
         planes.append(plane)
+    return b.reshape(b.concat(planes, 2), *node.y.shape)
+
+
+@rule("Conv", stage="simplify")
+def stack_frames(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """conv3d(frames', w)[z] = conv2d(frames[s z - p : s z - p + k] as channels, w')"""
+    turn = node.x.only_from("Transpose")
+    if not turn or permutation_of(turn) != [0, 2, 1, 3, 4] or (weight := node.data(1)) is None:
+        return None
+    window = window_of(node)
+    depth, plane = window.axes[0], window.axes[1:]
+    sees_a_frame = max(depth.before, depth.after) < depth.kernel
+    batch, frames, channels, height, width = turn.x.shape
+    is_clip = channels in chips.PICTURE_CHANNELS and depth.out <= MAX_PIECES
+    if window.group > 1 or depth.dilation > 1 or not is_clip or not sees_a_frame:
+        return None
+    stack, planes = b.reshape(unmasked(turn.x), batch, frames * channels, height, width), []
+    for z in range(depth.out):
+        first = z * depth.stride - depth.before
+        start, stop = max(first, 0), min(first + depth.kernel, frames)
+        taps = weight[:, :, start - first : stop - first].swapaxes(1, 2)
+        kernel = taps.reshape(window.filters, -1, *weight.shape[3:])
+        # Of Slices, the toolkit would make a Split on the CPU.
+        seen = pointwise(b, stack, np.eye(frames * channels)[start * channels : stop * channels])
+        planes.append(b.Conv(seen, kernel, node.input(2), **window_attributes(plane)))
     return b.reshape(b.concat(planes, 2), *node.y.shape)
 
 

@@ -164,6 +164,12 @@ def _would_merge(one: Step | None, other: Step | None) -> bool:
     return batches[0] == batches[1] or min(batches) == 1
 
 
+def _would_turn_a_column(one: Step | None, other: Step | None) -> bool:
+    """The toolkit moves a Transpose of the batch behind a Cut, where it fails at a width of 1."""
+    is_turn = isinstance(one, Turn) and one.perm == BATCH_TO_ROWS
+    return is_turn and isinstance(other, Cut) and other.result[WIDTH] == 1
+
+
 def with_barriers(route: Route, start: Shape, end: Shape) -> Route:
     """With a Barrier wherever the toolkit would make something else of two steps."""
     result: Route = []
@@ -172,7 +178,11 @@ def with_barriers(route: Route, start: Shape, end: Shape) -> Route:
         after = other.view if other else end
         if _absorbs_reshape(one, before, after):
             result.append(Barrier(before))
-        elif _absorbs_reshape(other, after, before) or _would_merge(one, other):
+        elif (
+            _absorbs_reshape(other, after, before)
+            or _would_merge(one, other)
+            or _would_turn_a_column(one, other)
+        ):
             result.append(Barrier(after))
         if other:
             result.append(other)

@@ -286,6 +286,21 @@ def across_heads(s, x):
 
 
 case("shield-part", partly_rotated, shape=(1, 8, 40, 36), **FULL)
+
+
+def modulated(s, x):
+    length = s.Expand(s.Clip(s.ReduceL2(x, [1]), 1e-12), [1, 16, 12, 20])
+    return s.Relu(s.Mul(s.features(1, 16, 1, 1), s.Div(x, length)))
+
+
+def frames_as_tokens(s, x):
+    """The tokens of each frame become the frames of each token."""
+    frames = s.Transpose(s.features(4, 128, 37), perm=[1, 2, 0])
+    return [x, s.conv(s.Reshape(frames, [1, 128, 148]), 128, 8, [3])]
+
+
+case("isolate-layer norm", modulated, platform="rk3588", options={"toolkit": "2.3.2"})
+case("lay-out frames", frames_as_tokens, platform="rv1106")
 case("isolate-factor", gram)
 case("lay-out ragged lists", joined_unevenly, shape=(1, 16, 15, 15))
 case("shield-turned-parts", lambda s, x: [x, listed(s, (80, 40), 20, 10)], platform="rv1106")

@@ -13,6 +13,20 @@ case("split-kernel dilated", conv((3, 3), dilations=[34, 34], pads=[34] * 4), sh
 case("extract-pads", conv((3, 3), pads=[20, 0, 1, 17]), ends_with=["Pad", "Conv"])
 case("isolate-pads", conv((1, 1), pads=[2, 0, 1, 0]), platform="rk3576")
 case("slice-volume", conv((3, 3, 3), strides=[9, 1, 1]), shape=(1, 16, 12, 6, 6))
+
+
+def on_frames(kernel, **attributes):
+    """A clip as video models take it: [N, frames, C, H, W]."""
+
+    def draw(s, x):
+        clip = s.Transpose(s.input(1, 5, 3, 12, 8), perm=[0, 2, 1, 3, 4])
+        return [x, s.conv(clip, 3, 8, kernel, **attributes)]
+
+    return draw
+
+
+case("stack-frames", on_frames((2, 4, 4), strides=[2, 4, 4]))
+case("stack-frames padded", on_frames((3, 3, 3), pads=[1, 1, 0, 2, 1, 1]))
 case("widen-first-layer", lambda s, x: [x, s.conv(s.input(1, 3, 8, 2000), 3, 8, (7, 7))])
 case(
     "repeat-channels",

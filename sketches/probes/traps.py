@@ -52,6 +52,7 @@ MISCOMPILED = {
     "dead-channel-padded": of_case("precompute-dead-channels"),
 }
 TRAPS = MISCOMPILED | {
+    "modulated-norm": of_case("isolate-layer norm"),
     "tensor-on-both-sides": of_case("isolate-factor"),
     "transposes-joined": lambda: sketch(lambda s: parts.listed(s, (80, 40, 20), 20, 10)),
     "part-read-thrice": after(parts.partly_rotated, 1, 8, 40, 36),

@@ -221,6 +221,25 @@ def _joins_transposed_maps(concat: Node) -> object:
     return turned and y.dtype == FLOAT and y.shape[concat.attrs["axis"]] > LONGEST_TURNED_LIST
 
 
+def modulated_norm(node: Node) -> Tensor | None:
+    """The operand that is a norm, if the other one could be the gain or bias that it lacks."""
+    for x, other in (node.inputs, node.inputs[::-1]):
+        source = x.behind("Transpose", *RESHAPES)
+        if node.op == "Mul":
+            has_room = bool(source.made_by("L2Norm"))
+        else:
+            norm = source.made_by("LayerNormalization")
+            has_room = bool(norm and not norm.input(2))
+        if has_room and other.data is None and other.size == max(other.shape, default=1) < x.size:
+            return x
+    return None
+
+
+@avoid("modulated-norm", "Mul Add", "the compiler crashes on a norm with a computed gain or bias")
+def _modulates_a_norm(node: Node) -> object:
+    return modulated_norm(node)
+
+
 @avoid("normalized-single-channel", "Add", "the compiler crashes on a x + c in such a batch")
 def _normalizes_a_batch_of_one_channel(add: Node) -> object:
     """The toolkit makes a BatchNormalization of the two."""
