@@ -15,10 +15,10 @@ from rknn_legalize.ir.operators import (
     slices_of,
 )
 from rknn_legalize.ir.window import window_attributes, window_of
-from rknn_legalize.passes.blocks.maps import barrier, map_shape
+from rknn_legalize.passes.blocks.maps import barrier, map_shape, pool_barrier
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
-from rknn_legalize.targets.transposes import reshape_fits, transpose_fits
+from rknn_legalize.targets.transposes import BATCH_TO_ROWS, reshape_fits, transpose_fits
 
 MAX_TILES = 128
 
@@ -105,7 +105,7 @@ def transpose_by_steps(node: Node, target: Target, b: Builder) -> Tensor:
     return b.reshape(y, *node.y.shape)
 
 
-@rule("Transpose", repairs="transpose.size", ways=(1, 2, 3))
+@rule("Transpose", repairs="transpose.size", ways=(0, 1, 2, 3))
 def tile_transpose(node: Node, target: Target, b: Builder, axis: int) -> Tensor | None:
     """Transpose(x) = Concat of Transposes of slices of x, each between identity layers"""
     perm, shape = permutation_of(node), list(node.x.shape)
@@ -119,10 +119,17 @@ def tile_transpose(node: Node, target: Target, b: Builder, axis: int) -> Tensor 
     size = next((n for n in sizes if fits(n) and fits(shape[axis] % n or n)), None)
     require(size, "no tile is small enough")
     assert size
+    moves_batch = tuple(perm) == BATCH_TO_ROWS  # the toolkit does so across any 1x1 Conv
+
+    def parted(x: Tensor) -> Tensor:
+        """Toolkit 2.5.0 turns a batch of rows for any Conv, and would merge the tiles again."""
+        return pool_barrier(b, x) if moves_batch and x.shape[2] == 1 else x
+
     tiles = []
     for start in range(0, shape[axis], size):
-        tile = barrier(b, b.slice(node.x, axis, start, min(start + size, shape[axis])))
-        tiles.append(barrier(b, b.transpose(tile, *perm)))
+        tile = parted(b.slice(node.x, axis, start, min(start + size, shape[axis])))
+        tile = b.transpose(barrier(b, tile, firm=moves_batch), *perm)
+        tiles.append(parted(barrier(b, tile, firm=moves_batch)))
     return b.concat(tiles, perm.index(axis))
 
 

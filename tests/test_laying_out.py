@@ -125,3 +125,23 @@ def test_mask_of_minus_infinity_passes_through_the_moves(family):
     model = sketch(draw)
     feeds = feeds_for(model) | {"in2": np.triu(np.full((1, 1, 12, 12), -np.inf, "f"), 1)}
     assert_close(evaluate(run(model, family).model, feeds), evaluate(model, feeds))
+
+
+def test_vendor_compiler_builds_a_norm_of_many_windows(toolkit):
+    def draw(s):
+        windows = s.Tanh(s.input(300, 10, 1, 64))
+        return s.LpNormalization(windows, axis=1)
+
+    assert_builds(toolkit, run(sketch(draw), "rv1106", toolkit=toolkit.version))
+
+
+def test_vendor_compiler_builds_float_tokens_before_quantized_products(toolkit):
+    def draw(s):
+        patches = s.conv(s.input(1, 3, 64, 64), 3, 32, (16, 16), strides=[16, 16])
+        x = parts.requantized(s, s.Transpose(s.Reshape(patches, [1, 32, 16]), perm=[0, 2, 1]))
+        for activation in (lambda y: parts.requantized(s, s.Relu(y)), lambda y: y):
+            weights = s.DequantizeLinear(np.eye(32, dtype=np.int8), np.float32(0.5), np.int8(0))
+            x = activation(parts.requantized(s, s.MatMul(x, weights)))
+        return x
+
+    assert_builds(toolkit, run(sketch(draw), "rk3588", toolkit=toolkit.version))

@@ -30,7 +30,7 @@ from rknn_legalize.passes.layout.layouts import (
     size_of,
 )
 from rknn_legalize.targets import Target
-from rknn_legalize.targets.layers import has_softmax_along_width
+from rknn_legalize.targets.layers import has_softmax_along_width, takes_norms
 
 LARGEST_BATCH = 4  # of a Conv; each map of a batch rounds its positions up, and has its commands
 AS_REDUCTIONS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
@@ -106,6 +106,15 @@ class Channelwise(Layer):
             case "CumSum":
                 return b.copy(node, x, CHANNELS)
         return b.copy(node, x, axis=CHANNELS)
+
+
+class Norm(Channelwise):
+    def __init__(self, node: Node, axis: int, target: Target) -> None:
+        super().__init__(node, axis)
+        self.target = target
+
+    def suits(self, arrangement: Arrangement) -> bool:
+        return super().suits(arrangement) and takes_norms(shape_of(arrangement), self.target)
 
 
 class Softmax(Channelwise):

@@ -20,10 +20,16 @@ def _is_plain(node: Node) -> bool:
     return has_values and node.kind != "Output" and node.y.dtype == FLOAT and not is_quantized(node)
 
 
+def _turns_quantized_tokens(move: Node) -> bool:
+    """The products after it keep three axes, and toolkit 2.5.0 loops on a move from four."""
+    is_quantized_next = any(reader.kind == "QuantizeLinear" for reader in move.y.readers)
+    return move.kind == "Transpose" and move.y.rank == 3 and is_quantized_next
+
+
 def is_move(node: Node) -> bool:
     if node.kind not in (*RESHAPES, "Transpose") or not _is_plain(node):
         return False
-    return node.x.data is None and not is_shuffle(node)
+    return node.x.data is None and not is_shuffle(node) and not _turns_quantized_tokens(node)
 
 
 def _product(node: Node, target: Target) -> Layer | None:
@@ -60,7 +66,7 @@ def _layer(node: Node, target: Target) -> Layer | None:
         case "Softmax":
             return layers.Softmax(node, target)
         case "LogSoftmax" | "L2Norm" | "LpNormalization":
-            return layers.Channelwise(node, node.attrs["axis"])
+            return layers.Norm(node, node.attrs["axis"], target)
         case "BatchNormalization" if node.x.rank > 1:
             return layers.Channelwise(node, 1)
         case "CumSum":
@@ -69,7 +75,7 @@ def _layer(node: Node, target: Target) -> Layer | None:
             is_last = node.attrs.get("axis", -1) % node.x.rank == node.x.rank - 1
             gains = (x for x in node.inputs[1:] if not x.absent)
             by_column = all(x.shape[-1:] == node.x.shape[-1:] == (x.size,) for x in gains)
-            return layers.Channelwise(node, -1) if is_last and by_column else None
+            return layers.Norm(node, -1, target) if is_last and by_column else None
         case "Slice" | "Gather":
             return copies.Pick(node)
         case "Expand" | "Tile":

@@ -13,6 +13,7 @@ from rknn_legalize.ir.operators import (
     reduced_axes,
 )
 from rknn_legalize.targets import Target, chips, forms
+from rknn_legalize.targets.transposes import BATCH_TO_ROWS, transpose_fits
 from rknn_legalize.targets.violation import Violation
 
 MANY_AXES = Violation("tensor.rank", "the toolkit fails on it with more than four axes")
@@ -73,6 +74,12 @@ def has_softmax_along_width(target: Target) -> bool:
     return target.placement(forms.SOFTMAX) == "npu"
 
 
+def takes_norms(shape: tuple[int, ...], target: Target) -> bool:
+    """A norm's sums may become Convs, and toolkit 2.5.0 moves the batch of those into the rows."""
+    is_batch_of_rows = shape[0] > 1 == shape[2]
+    return not is_batch_of_rows or transpose_fits(shape, BATCH_TO_ROWS, target)
+
+
 def _is_known(node: Node, target: Target) -> bool:
     if node.kind not in _ON_MAPS or _is_simple(node) or _is_of_a_classifier(node):
         return True
@@ -96,6 +103,8 @@ def _is_known(node: Node, target: Target) -> bool:
             return node.x.shape[0] == 1
         case "Softmax" if node.attrs["axis"] in (3, -1):
             return has_softmax_along_width(target)
+        case "L2Norm" | "LpNormalization" if not takes_norms(node.x.shape, target):
+            return False
         case kind if kind in _ALONG_CHANNELS:
             return bool(node.attrs["axis"] == 1)
         case kind if kind in REDUCTIONS:

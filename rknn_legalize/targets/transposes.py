@@ -56,6 +56,13 @@ _ENVELOPES: dict[str, dict[str, Envelope]] = {
 }
 
 
+def _swaps_batch_and_rows(batch: int, channels: int, height: int, width: int) -> bool:
+    """On rv1106 and rk3588, a large batch overflows, and many rows go to the CPU."""
+    if batch > 1:
+        return width % 16 > 0 or batch * width <= 16384
+    return height <= 512 or min(channels, width) < 16
+
+
 def transpose_fits(shape: Sequence[int], perm: Sequence[int], target: Target) -> bool:
     sizes, order = merged(shape, perm)
     if len(sizes) < 2 or not target.enforces("transpose.size"):
@@ -65,6 +72,8 @@ def transpose_fits(shape: Sequence[int], perm: Sequence[int], target: Target) ->
         return on_cpu and order == [1, 0] and list(perm) != [0, 1, 3, 2]
     if len(shape) != 4:
         return True
+    if tuple(perm) == BATCH_TO_ROWS and target.family in ("rv1106", "rk3588"):
+        return _swaps_batch_and_rows(*shape)
     envelope = _ENVELOPES[target.family].get("".join(map(str, perm)))
     batch, channels, height, width = shape
     if target.family not in chips.RV110X:  # the compiler folds the batch into the height

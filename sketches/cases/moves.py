@@ -302,6 +302,12 @@ def frames_as_tokens(s, x):
 case("isolate-layer norm", modulated, platform="rk3588", options={"toolkit": "2.3.2"})
 case("lay-out frames", frames_as_tokens, platform="rv1106")
 case("isolate-factor", gram)
+case(
+    "tile-transpose batch",
+    lambda s, x: [x, s.Tanh(s.Transpose(s.Tanh(s.input(20, 16, 1, 1024)), perm=[2, 1, 0, 3]))],
+    platform="rv1106",
+)
+case("tile-transpose rows", op("Transpose", perm=[2, 1, 0, 3]), shape=(1, 16, 520, 16), **RV1106)
 case("lay-out ragged lists", joined_unevenly, shape=(1, 16, 15, 15))
 case("shield-turned-parts", lambda s, x: [x, listed(s, (80, 40), 20, 10)], platform="rv1106")
 case("lay-out across heads", across_heads, shape=(1, 4, 12, 20))
