@@ -148,7 +148,9 @@ def reshape_by_detour(node: Node, target: Target, b: Builder, way: str) -> Tenso
     }[way]
     between = b.reshape(node.x, *detour)
     require(between.shape not in (node.x.shape, node.y.shape), "that is no detour")
-    return b.reshape(barrier(b, between, firm=True), *node.y.shape)
+    y = b.reshape(barrier(b, between, firm=True), *node.y.shape)
+    is_turned = any(reader.kind == "Transpose" for reader in node.y.readers)
+    return barrier(b, y, firm=True) if is_turned else y  # or the toolkit merges the two
 
 
 @rule("Reshape", repairs="optimizer.pattern")

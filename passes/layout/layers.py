@@ -29,7 +29,7 @@ from rknn_legalize.passes.layout.layouts import (
     shape_of,
     size_of,
 )
-from rknn_legalize.targets import Target
+from rknn_legalize.targets import Target, chips
 from rknn_legalize.targets.layers import has_softmax_along_width, takes_norms
 
 LARGEST_BATCH = 4  # of a Conv; each map of a batch rounds its positions up, and has its commands
@@ -157,6 +157,21 @@ def _is_softmax(x: Tensor) -> bool:
     return bool(x.behind("Transpose", *RESHAPES).made_by("Softmax"))
 
 
+def _has_ragged_rows(left: Tensor) -> bool:
+    """Whether its rows were channels, whose heads a Reshape parts in the middle of a block.
+
+    The toolkit would merge that Reshape with the Transposes of the product, on the CPU.
+    """
+    turn = left.made_by("Transpose")
+    parting = turn.x.made_by(*RESHAPES) if turn else None
+    if not parting or parting.x.rank != 4:
+        return False
+    batch, rows = left.shape[BATCH], left.shape[WIDTH]
+    old_batch, channels = parting.x.shape[:HEIGHT]
+    parts_heads = old_batch < batch and old_batch * channels == batch * rows
+    return parts_heads and rows % chips.CHANNEL_BLOCK > 0
+
+
 class Product(Layer):
     """Of two computed tensors: [N, K, 1, rows] and [N, K, 1, columns] give [N, columns, 1, rows].
 
@@ -210,7 +225,7 @@ class Product(Layer):
         # The toolkit fails to make its one layer of attention, if a part of it is a constant.
         has_constant = left.data is not None or right.data is not None
         weighs_values = _is_softmax(left)
-        if has_constant and weighs_values:
+        if (has_constant and weighs_values) or _has_ragged_rows(left):
             left = barrier(b, left)
         y = b.MatMul(b.transpose(left, 0, 2, 3, 1), b.transpose(right, 0, 2, 1, 3))
         y = b.transpose(y, 0, 3, 1, 2)

@@ -302,6 +302,23 @@ def frames_as_tokens(s, x):
 case("isolate-layer norm", modulated, platform="rk3588", options={"toolkit": "2.3.2"})
 case("lay-out frames", frames_as_tokens, platform="rv1106")
 case("isolate-factor", gram)
+
+
+def recurrent_between_signals(s, x):
+    steps = s.Transpose(s.features(1, 32, 128), perm=[2, 0, 1])
+    weights = s.noise(1024, 32)[None], s.noise(1024, 256)[None], s.noise(1, 2048)
+    states = s.Squeeze(s.LSTM(steps, *weights, hidden_size=256), [1])
+    return [x, s.conv(s.Transpose(states, perm=[1, 2, 0]), 256, 16, [3])]
+
+
+def across_ragged_heads(s, x):
+    """Attention between the channels of each head."""
+    q, k = (s.Reshape(s.features(1, 400, 10, 10), [1, 4, 100, 100]) for _ in "qk")
+    return [x, s.MatMul(q, s.Transpose(k, perm=[0, 1, 3, 2]))]
+
+
+case("reshape-by-detour after an LSTM", recurrent_between_signals, **RV1106)
+case("lay-out ragged heads", across_ragged_heads, **RV1106)
 case(
     "tile-transpose batch",
     lambda s, x: [x, s.Tanh(s.Transpose(s.Tanh(s.input(20, 16, 1, 1024)), perm=[2, 1, 0, 3]))],
