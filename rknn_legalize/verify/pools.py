@@ -1,5 +1,7 @@
 """onnxruntime 1.23, the last for Python 3.10, takes a pool's left pad for its bottom pad."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -20,14 +22,24 @@ def _is_miscounted(node: onnx.NodeProto) -> bool:
     return bool(attrs.get("count_include_pad")) and left < bottom
 
 
-def _behind_a_pad(node: onnx.NodeProto) -> list[onnx.NodeProto]:
-    pads = next(each.ints for each in node.attribute if each.name == "pads")
-    top, left, bottom, right = pads
-    amounts = numpy_helper.from_array(np.array([0, 0, top, left, 0, 0, bottom, right], np.int64))
-    x, padded = node.input[0], f"{node.output[0]}/padded"
-    node.input[0], pads[:] = padded, [0] * 4
-    constant = helper.make_node("Constant", [], [f"{padded}/by"], value=amounts)
-    return [constant, helper.make_node("Pad", [x, f"{padded}/by"], [padded]), node]
+def pad_input(
+    node: onnx.NodeProto, before: Sequence[int], after: Sequence[int], opset: int
+) -> list[onnx.NodeProto]:
+    """The nodes that pad the node's input. It reads their result from now on."""
+    amounts, x, padded = [0, 0, *before, 0, 0, *after], node.input[0], f"{node.output[0]}/padded"
+    node.input[0] = padded
+    if opset < 11:
+        return [helper.make_node("Pad", [x], [padded], pads=amounts)]
+    value = numpy_helper.from_array(np.array(amounts, np.int64))
+    constant = helper.make_node("Constant", [], [f"{padded}/by"], value=value)
+    return [constant, helper.make_node("Pad", [x, f"{padded}/by"], [padded])]
+
+
+def _without_pads(pool: onnx.NodeProto) -> list[onnx.NodeProto]:
+    pads = next(each.ints for each in pool.attribute if each.name == "pads")
+    padding = pad_input(pool, pads[:2], pads[2:], FIRST_MISCOUNTING_OPSET)
+    pads[:] = [0] * 4
+    return [*padding, pool]
 
 
 def with_padded_pools(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -38,6 +50,6 @@ def with_padded_pools(model: onnx.ModelProto) -> onnx.ModelProto:
     padded = onnx.ModelProto()
     padded.CopyFrom(model)
     for scope in reversed(list(graphs(padded.graph))):  # inner ones first: assigning copies them
-        steps = (_behind_a_pad(node) if _is_miscounted(node) else [node] for node in scope.node)
+        steps = (_without_pads(node) if _is_miscounted(node) else [node] for node in scope.node)
         assign(scope.node, [node for step in steps for node in step])
     return padded

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import onnx
 from onnx import helper
 
@@ -12,6 +11,7 @@ from rknn_legalize.formats.tidy import opset_of
 from rknn_legalize.ir.integers import ceil_div
 from rknn_legalize.ir.operators import schema_of
 from rknn_legalize.ir.window import Axis, Window, window_attributes
+from rknn_legalize.verify.pools import pad_input
 
 SETTLED_OPSET = 21
 
@@ -41,7 +41,7 @@ def reference_of(original: Source, windows: Mapping[str, Window], notes: list[st
         nodes = []
         for node in scope.node:
             nodes += (
-                _restated(node, windows[node.name], source, notes)
+                _restated(node, windows[node.name], opset, notes)
                 if node.name in windows
                 else [node]
             )
@@ -51,7 +51,7 @@ def reference_of(original: Source, windows: Mapping[str, Window], notes: list[st
 
 
 def _restated(
-    node: onnx.NodeProto, window: Window, source: Source, notes: list[str]
+    node: onnx.NodeProto, window: Window, opset: int, notes: list[str]
 ) -> list[onnx.NodeProto]:
     mode = next((a.s for a in node.attribute if a.name == "auto_pad"), b"")
     attrs, axes, subject = (
@@ -76,42 +76,30 @@ def _restated(
     if not (overlong or unresolved or miscounted or misinferred or len(shape) > len(axes)):
         return [node]
     notes.append(f"onnxruntime may get {subject} wrong as written; it ran with explicit padding.")
-    nodes, rank = [node], len(axes)
+    padding, rank = [], len(axes)
     if overlong:
         # Zeros after the input lengthen the output by whole strides, and pads trim the rest.
         added = [ceil_div(axis.extra, axis.stride) for axis in axes]
         trimmed = [a.after + n * a.stride - a.extra for a, n in zip(axes, added, strict=True)]
         attrs["pads"][rank:] = trimmed
         del attrs["output_padding"]
-        nodes.insert(0, _pad_before(node, [0] * rank, added, source))
+        padding = pad_input(node, [0] * rank, added, opset)
     if misinferred:
         attrs["pads"][rank:] = [axis.after + axis.extra for axis in axes]
         attrs["ceil_mode"] = 0
     if miscounted:
-        nodes.insert(0, _pad_before(node, attrs["pads"][:rank], attrs["pads"][rank:], source))
+        padding = pad_input(node, attrs["pads"][:rank], attrs["pads"][rank:], opset)
         attrs |= {"pads": [0] * 2 * rank, "count_include_pad": 0}
     replaced = {*attrs, "auto_pad", "output_shape", "output_padding"}
     if not window.dilated:
         del attrs["dilations"]  # an older pool does not have the attribute
     kept = [attribute for attribute in node.attribute if attribute.name not in replaced]
     assign(node.attribute, kept + [helper.make_attribute(*item) for item in attrs.items()])
-    return nodes
+    return [*padding, node]
 
 
 def _drops_a_window(axis: Axis) -> bool:
     return bool((axis.size + axis.before + axis.after + axis.extra - axis.span) % axis.stride)
-
-
-def _pad_before(
-    node: onnx.NodeProto, before: list[int], after: list[int], source: Source
-) -> onnx.NodeProto:
-    """A Pad of the node's input, which the node reads from now on."""
-    amounts, x, padded = [0, 0, *before, 0, 0, *after], node.input[0], f"{node.name}/padded"
-    node.input[0] = padded
-    if opset_of(source.model) < 11:
-        return helper.make_node("Pad", [x], [padded], pads=amounts)
-    source.weights[f"{padded}/by"] = np.array(amounts)
-    return helper.make_node("Pad", [x, f"{padded}/by"], [padded])
 
 
 def _is_new(node: onnx.NodeProto) -> bool:
