@@ -21,7 +21,7 @@ def _is_plain(node: Node) -> bool:
 
 
 def _turns_quantized_tokens(move: Node) -> bool:
-    """The products after it keep three axes, and toolkit 2.5.0 loops on a move from four."""
+    """The products after it keep three axes, and the toolkit can loop on a move from four."""
     is_quantized_next = any(reader.kind == "QuantizeLinear" for reader in move.y.readers)
     return move.kind == "Transpose" and move.y.rank == 3 and is_quantized_next
 
