@@ -122,7 +122,7 @@ def tile_transpose(node: Node, target: Target, b: Builder, axis: int) -> Tensor 
     moves_batch = tuple(perm) == BATCH_TO_ROWS  # the toolkit does so across any 1x1 Conv
 
     def parted(x: Tensor) -> Tensor:
-        """Toolkit 2.5.0 turns a batch of rows for any Conv, and would merge the tiles again."""
+        """The toolkit can turn a batch of rows for any Conv, and would merge the tiles again."""
         return pool_barrier(b, x) if moves_batch and x.shape[2] == 1 else x
 
     tiles = []
