@@ -184,16 +184,6 @@ def repeat_channels(node: Node, target: Target, b: Builder) -> Tensor | None:
     return layer.but(x=pointwise(b, layer.x, copies), group=layer.filters).finish(b)
 
 
-@rule("Conv", stage="optimize")
-def separate_groups(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """conv(x, group g) = Concat of g convolutions, where the compiler would make one dense"""
-    window = window_of(node)
-    if window.depthwise or not 1 < window.group <= 32:
-        return None
-    layer = Layer.of(node, b)
-    return layer.finish(b, layer.by_groups(b))
-
-
 @rule("Conv", repairs="optimizer.numbers")
 def precompute_dead_channels(node: Node, target: Target, b: Builder) -> Tensor | None:
     """depthwise(x, w) = depthwise(x, w on the live channels) + depthwise(the fixed ones, w)"""

@@ -76,13 +76,16 @@ class Layer:
         axes = tuple(replace(a, before=max(a.before, 0), after=max(a.after, 0)) for a in self.axes)
         return b.Conv(x, weight, self.bias, group=self.group, **window_attributes(axes))
 
-    def by_groups(self, b: Builder) -> Tensor:
-        """Each group as a layer of its own."""
-        parts = b.split(self.x, 1, [self.channels // self.group] * self.group)
-        width, results = self.filters // self.group, []
-        for i, weight in enumerate(np.split(self.weight, self.group)):
-            bias = self.bias and b.slice(self.bias, 0, i * width, (i + 1) * width)
-            results.append(self.but(x=parts[i], weight=weight, bias=bias, group=1).emit(b))
+    def by_groups(self, b: Builder, together: int = 1) -> Tensor:
+        """A layer of its own for each run of so many groups."""
+        runs = [(at, min(at + together, self.group)) for at in range(0, self.group, together)]
+        channels, filters = self.channels // self.group, self.filters // self.group
+        parts = b.split(self.x, 1, [(stop - start) * channels for start, stop in runs])
+        weights, results = np.split(self.weight, self.group), []
+        for x, (start, stop) in zip(parts, runs, strict=True):
+            weight = np.concatenate(weights[start:stop])
+            bias = self.bias and b.slice(self.bias, 0, start * filters, stop * filters)
+            results.append(self.but(x=x, weight=weight, bias=bias, group=stop - start).emit(b))
         return b.concat(results, 1)
 
     def finish(self, b: Builder, y: Tensor | None = None) -> Tensor:

@@ -10,7 +10,7 @@ from rknn_legalize.ir.graph import Graph, Node, Tensor
 from rknn_legalize.ir.integers import ceil_div, round_up
 from rknn_legalize.ir.operators import RESHAPES, permutation_of
 from rknn_legalize.ir.quantized import is_constant
-from rknn_legalize.ir.window import WINDOW_OPS, window_of
+from rknn_legalize.ir.window import WINDOW_OPS, Window, window_of
 from rknn_legalize.legality.fusion import fused_into
 from rknn_legalize.records import Cost
 from rknn_legalize.targets import Target
@@ -63,7 +63,7 @@ class Engine:
         if depthwise:
             per_tap = ceil_div(y[1], self.depthwise)
         else:
-            slabs = max(ceil_div(x[1], self.channels), self.least_slabs if taps == 1 else 1)
+            slabs = max(ceil_div(weight[1], self.channels), self.least_slabs if taps == 1 else 1)
             per_tap = slabs * ceil_div(y[1], self.filters)
         traffic = self.stored(x) + self.stored(y) + math.prod(weight) * self.element_bytes
         return max(positions * taps * per_tap, self.moving(traffic))
@@ -78,15 +78,23 @@ def _variables(node: Node) -> list[Tensor]:
     return [t for t in (*node.inputs, *node.outputs) if t.static and t.data is None]
 
 
-def _as_convolution(node: Node) -> Shapes | None:
+def becomes_dense(window: Window, target: Target) -> bool:
+    """The compiler fills the weights with zeros, unless each group is whole blocks of channels."""
+    if window.depthwise:
+        return window.filters != window.channels
+    return window.channels // window.group % target.group_alignment > 0
+
+
+def _as_convolution(node: Node, target: Target) -> Shapes | None:
     """The convolution that the compiler makes of this node, if it makes one."""
     if node.kind in WINDOW_OPS and node.kind != "MaxPool" and node.static:
         window = window_of(node)
-        plain = window.depthwise and window.filters == window.channels  # other groups become dense
-        x, y = ((*t.shape[:2], 1, math.prod(t.shape[2:])) for t in (node.x, node.y))
-        return Shapes(
-            x, (window.filters, 1 if plain else window.channels, 1, window.taps), y, plain
+        plain = window.depthwise and window.filters == window.channels
+        depth = (
+            window.channels if becomes_dense(window, target) else window.channels // window.group
         )
+        x, y = ((*t.shape[:2], 1, math.prod(t.shape[2:])) for t in (node.x, node.y))
+        return Shapes(x, (window.filters, depth, 1, window.taps), y, plain)
     if node.kind in ("MatMul", "Gemm") and node.static and node.y.rank:
         filters, depth = node.y.shape[-1], node.x.shape[0 if node.attrs.get("transA") else -1]
         rows = node.y.size // max(filters, 1)
@@ -108,8 +116,14 @@ def _traffic(node: Node, engine: Engine) -> int:
 
 
 def layer_cycles(node: Node, target: Target) -> float:
-    engine, shapes = _engine(target), _as_convolution(node)
+    engine, shapes = _engine(target), _as_convolution(node, target)
     return engine.convolution(shapes) if shapes else engine.moving(_traffic(node, engine))
+
+
+def copying_cycles(node: Node, target: Target) -> float:
+    """Of reading and writing each input and output once more, as a Split and a Concat do."""
+    engine = _engine(target)
+    return engine.moving(2 * _traffic(node, engine))
 
 
 def _node_cost(node: Node, target: Target) -> float:
@@ -148,8 +162,9 @@ def command_bytes(node: Node, target: Target) -> int:
     return LAYER_COMMANDS + ragged_channels(node) ** 2 * _engine(target).element_bytes
 
 
-def _weight_bytes(node: Node, engine: Engine) -> int:
-    if (shapes := _as_convolution(node)) and (not node.input(1) or is_constant(node.inputs[1])):
+def _weight_bytes(node: Node, target: Target) -> int:
+    engine, shapes = _engine(target), _as_convolution(node, target)
+    if shapes and (not node.input(1) or is_constant(node.inputs[1])):
         return math.prod(shapes.weight) * engine.element_bytes + 8 * shapes.weight[0]
     real = (t for t in node.inputs if t.data is not None and t.dtype.kind == "f")
     return sum(tensor.size for tensor in real) * engine.element_bytes
@@ -182,9 +197,10 @@ def estimate(graph: Graph, target: Target) -> Cost:
     engine, nodes, cycles = _engine(target), graph.nodes(), Counter[str]()
     cycles.update(dict.fromkeys((node.origin for node in nodes), 0))
     layers = [node for node in nodes if not fused_into(node, target) and not is_constant(node.y)]
-    for node in filter(_as_convolution, layers):  # the compiler gives the others no cycles
-        cycles[node.origin] += round(layer_cycles(node, target))
-    weights = sum(_weight_bytes(node, engine) for node in layers)
+    for node in layers:
+        if _as_convolution(node, target):  # the compiler gives the others no cycles
+            cycles[node.origin] += round(layer_cycles(node, target))
+    weights = sum(_weight_bytes(node, target) for node in layers)
     traffic = weights + sum(_traffic(node, engine) for node in layers)
     commands = sum(command_bytes(node, target) for node in layers)
     emmc, sd = load_times_ms(weights + commands, len(nodes))

@@ -144,6 +144,11 @@ class Target:
         return boards.POOLS.get(self.platform)
 
     @property
+    def group_alignment(self) -> int:
+        """The compiler runs a Conv group by group if each has a multiple of this many channels."""
+        return chips.group_bytes(self.family) // self.engine["element_bytes"]
+
+    @property
     def engine(self) -> dict[str, int]:
         wider = {"element_bytes": 2} if self.quantization else {}
         return dict(measured("engines", self.toolkit)[self.key]) | wider

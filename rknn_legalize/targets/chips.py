@@ -55,6 +55,11 @@ def wide_type(family: str) -> str | None:
     return {"rv1106": "int16", "rv1103b": None, "rk2118": None}.get(family, "float16")
 
 
+def group_bytes(family: str) -> int:
+    """Measured: the block in which the channels of a grouped Conv can be cut."""
+    return 8 if family == "rk3566" else 16
+
+
 def precision_named(text: str) -> str:
     if (name := text.strip().lower()) not in PRECISIONS:
         raise unknown("precision", name, PRECISIONS)

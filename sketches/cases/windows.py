@@ -36,9 +36,13 @@ case(
 )
 case(
     "separate-groups",
-    lambda s, x: s.conv(x, 128, 128, (3, 3), 4),
-    shape=(1, 128, 20, 20),
-    options=OPTIMIZE,
+    lambda s, x: s.Relu(s.conv(x, 256, 256, (3, 3), 32, pads=[1] * 4)),
+    shape=(1, 256, 7, 7),
+)
+case(
+    "separate-groups with a remainder",
+    lambda s, x: s.conv(x, 276, 184, (3, 3), 23, strides=[2, 2]),
+    shape=(1, 276, 9, 9),
 )
 case(
     "fold-stride",
