@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from rknn_legalize.verify.pools import with_padded_pools
+from rknn_legalize.verify.padding import with_safe_padding
 
 OLDEST_RUNTIME = onnxruntime.__version__.startswith("1.23.")  # it cannot run a few valid models
 
@@ -93,5 +93,5 @@ def evaluate(model, feeds=None):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    session = onnxruntime.InferenceSession(with_padded_pools(model).SerializeToString(), options)
+    session = onnxruntime.InferenceSession(with_safe_padding(model).SerializeToString(), options)
     return session.run(None, feeds_for(model) if feeds is None else feeds)

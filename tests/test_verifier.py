@@ -246,3 +246,15 @@ def test_pool_counts_its_bottom_pad(pads):
     with Slot(shared_runtime(), [read(model)]) as slot:
         (got,) = slot.run(feeds).fetch([model.graph.output[0].name]).values()
     np.testing.assert_allclose(got, ReferenceEvaluator(model).run(None, feeds)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "operands", [([0, 0, -1, 13, 0, 0, 9, 2],), ([13, -1, 2, 9], "", [-1, 2])], ids=["all", "axes"]
+)
+def test_pad_that_wraps_more_than_once_needs_no_waiver(operands):
+    model = sketch(lambda s: s.Pad(s.input(1, 3, 4, 5), *operands, mode="wrap"))
+    feeds, result = feeds_for(model), run(model)
+    wanted = np.pad(feeds["in0"][:, :, 1:], [(0, 0), (0, 0), (0, 9), (13, 2)], "wrap")
+    assert not result.report.verification.waived
+    for each in (model, result.model):
+        np.testing.assert_array_equal(evaluate(each, feeds)[0], wanted)

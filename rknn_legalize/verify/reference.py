@@ -11,7 +11,7 @@ from rknn_legalize.formats.tidy import opset_of
 from rknn_legalize.ir.integers import ceil_div
 from rknn_legalize.ir.operators import schema_of
 from rknn_legalize.ir.window import Axis, Window, window_attributes
-from rknn_legalize.verify.pools import pad_input
+from rknn_legalize.verify.padding import pad_input
 
 SETTLED_OPSET = 21
 

@@ -14,7 +14,7 @@ from rknn_legalize.formats.samples import Sample
 from rknn_legalize.formats.save import Store
 from rknn_legalize.formats.spilling import forget_pages, is_heavy
 from rknn_legalize.ir.folding import RANDOM
-from rknn_legalize.verify.pools import with_padded_pools
+from rknn_legalize.verify.padding import with_safe_padding
 from rknn_legalize.verify.probes import with_seeds
 from rknn_legalize.verify.runtime import Runtime
 
@@ -49,7 +49,7 @@ class Slot:
         scopes = (scope for part in self.parts for scope in graphs(part.model.graph))
         random = any(node.op_type in (*RANDOM, "Dropout") for s in scopes for node in s.node)
         parts = map(with_seeds, self.parts) if random else self.parts
-        padded = (replace(part, model=with_padded_pools(part.model)) for part in parts)
+        padded = (replace(part, model=with_safe_padding(part.model)) for part in parts)
         paths = [str(self.store.write(part, self.label)) for part in padded]
         forget_pages()
         self.runtime.call("load", self.name, paths, random or is_heavy(*self.parts))
