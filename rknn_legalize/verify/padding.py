@@ -5,6 +5,7 @@ Release 1.23, the last for Python 3.10, takes a pool's left pad for its bottom p
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -55,7 +56,7 @@ def _wrapping_forwards(pad: onnx.NodeProto) -> list[onnx.NodeProto]:
     nodes: list[onnx.NodeProto] = []
     x, amounts, _, axes = [*pad.input, "", ""][:4]  # the last two are optional
 
-    def add(op: str, *inputs: str, **attributes: object) -> str:
+    def add(op: str, *inputs: str, **attributes: Any) -> str:
         output = f"{pad.output[0]}/{len(nodes)}"
         nodes.append(helper.make_node(op, inputs, [output], **attributes))
         return output
