@@ -41,7 +41,7 @@ def recurrent(kind, gates, states=0, ways=1, **attrs):
             kind,
             steps,
             *weights,
-            *given[: len(given) * bool(states)],
+            *(given if states else []),
             hidden_size=8,
             count=1 + states,
             **attrs,

@@ -138,3 +138,9 @@ def test_zero_vector_stays_zero_under_lp_normalization():
 def test_interface_that_no_rewrite_can_help_is_reported(platform, shape, limit):
     report = run(sketch(lambda s: s.features(*shape)), platform).report
     assert [each.id for each in report.errors] == [limit]
+
+
+@pytest.mark.parametrize(("steps", "is_slow"), [(4, False), (120, True)])
+def test_long_unrolling_says_that_the_build_is_slow(steps, is_slow):
+    report = run(Case(None, recurrent("LSTM", 4), shape=(1, 16, steps)).model()).report
+    assert any("may take minutes" in note for note in report.notes) == is_slow

@@ -25,6 +25,8 @@ from rknn_legalize.targets.forms import placement_of
 from rknn_legalize.targets.quantized import suited_to
 from rknn_legalize.toolkit.runner import Build
 
+SLOW_TO_BUILD = 1500  # operators; unrolled networks of 1,800 and 3,700 took 1 and 4 minutes
+
 
 @dataclass
 class Attempt:
@@ -122,6 +124,8 @@ def describe(report: Report, graph: Graph, target: Target) -> None:
         report.placement[node.name or node.origin] = "unsupported" if place == "none" else place
     report.fused = fused_groups(graph, target)
     report.warnings += runtime_warnings(graph, target)
+    if (count := len(graph.nodes())) > SLOW_TO_BUILD:
+        report.notes.append(f"The compiler may take minutes on these {count:,} operators.")
 
 
 def _split_or_warn(job: Job, graph: Graph, driver: Driver, report: Report) -> dict[str, str]:
