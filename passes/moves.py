@@ -163,8 +163,10 @@ def reshape_through_batch(node: Node, target: Target, b: Builder) -> Tensor | No
 
 
 @rule("Conv", repairs="optimizer.batch")
-def lay_columns_flat(node: Node, target: Target, b: Builder) -> Tensor:
+def lay_columns_flat(node: Node, target: Target, b: Builder) -> Tensor | None:
     """conv(x, w) on maps of width 1 = conv(x', w') on maps of height 1"""
+    if node.x.shape[3:] != (1,):
+        return None
     x, weight = (b.transpose(each, 0, 1, 3, 2) for each in node.inputs[:2])
     attrs = window_attributes(window_of(node).axes[::-1])
     y = b.copy(node, x, weight, auto_pad="NOTSET", **attrs)[0]

@@ -11,10 +11,11 @@ from rknn_legalize.ir.integers import even_parts, largest_divisor
 from rknn_legalize.ir.operators import ELEMENTWISE, pads_of, slices_of
 from rknn_legalize.ir.window import WINDOW_OPS, Axis, window_attributes, window_of
 from rknn_legalize.legality.sizes import LAYERS, blocks_beside_sum, has_heads
-from rknn_legalize.passes.blocks.maps import MODERATE_WIDTH, barrier, over_channels
+from rknn_legalize.passes.blocks.maps import MAX_PIECES, MODERATE_WIDTH, barrier, over_channels
 from rknn_legalize.passes.blocks.patterns import with_constant
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, chips, traps
+from rknn_legalize.targets.transposes import UNTURNED_BATCH
 
 WIDTH = "tensor.width tensor.copy_width tensor.pool_width pool.width"
 MAX_ROWS = 64  # that are turned one by one; each takes a layer
@@ -212,3 +213,11 @@ def split_filters(node: Node, target: Target, b: Builder) -> Tensor:
         weights = [b.slice(each, 0, start, stop) for each in node.inputs[1:]]
         parts += b.copy(node, x, *weights, group=min(group, stop - start))
     return b.concat(parts, 1)
+
+
+@rule("Conv", repairs="optimizer.batch")
+def split_batch(node: Node, target: Target, b: Builder) -> Tensor:
+    """conv(x) = Concat of conv(a few items of x)"""
+    sizes = [stop - start for start, stop in even_parts(node.x.shape[0], UNTURNED_BATCH)]
+    require(len(sizes) <= MAX_PIECES, "there would be too many layers")
+    return b.concat([b.copy(node, part)[0] for part in b.split(node.x, 0, sizes)], 0)

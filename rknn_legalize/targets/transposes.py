@@ -12,6 +12,7 @@ from rknn_legalize.ir.operators import merged
 from rknn_legalize.targets import Target, chips
 
 BATCH_TO_ROWS, CHANNELS_TO_COLUMNS = (2, 1, 0, 3), (0, 3, 2, 1)
+UNTURNED_BATCH = 16  # from a Conv on more rows or columns, the toolkit may move them into one map
 Envelope = Callable[[int, int, int], bool]  # of the input's C, H and W
 
 
@@ -56,7 +57,7 @@ _ENVELOPES: dict[str, dict[str, Envelope]] = {
 }
 
 
-def _swaps_batch_and_rows(batch: int, channels: int, height: int, width: int) -> bool:
+def swaps_batch_and_rows(batch: int, channels: int, height: int, width: int) -> bool:
     """On rv1106 and rk3588, a large batch overflows, and many rows go to the CPU."""
     if batch > 1:
         return width % 16 > 0 or batch * width <= 16384
@@ -73,7 +74,7 @@ def transpose_fits(shape: Sequence[int], perm: Sequence[int], target: Target) ->
     if len(shape) != 4:
         return True
     if tuple(perm) == BATCH_TO_ROWS and target.family in ("rv1106", "rk3588"):
-        return _swaps_batch_and_rows(*shape)
+        return swaps_batch_and_rows(*shape)
     envelope = _ENVELOPES[target.family].get("".join(map(str, perm)))
     batch, channels, height, width = shape
     if target.family not in chips.RV110X:  # the compiler folds the batch into the height

@@ -231,6 +231,7 @@ for name, shape in {"planes": [4, 1, 1100, 8], "rows": [4, 1100, 1, 8]}.items():
         **RV1106,
     )
 case("lay-columns-flat", conv((3, 1), pads=[2, 0, 0, 0], strides=[2, 1]), shape=(18, 16, 17, 1))
+case("split-batch", conv((3,), pads=[1, 1]), shape=(17, 16, 1024), **RV1106)
 case("share-twin", lambda s, x: s.Mul(*(s.Slice(x, [1], [9], [3]) for _ in "ab")))
 case(
     "lay-out batch norm",

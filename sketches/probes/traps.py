@@ -105,6 +105,7 @@ TRAPS = MISCOMPILED | {
         lambda s, x: s.Pad(s.MatMul(x, s.noise(3, 8)), [0] * 7 + [64]), 1, 3, 3, 3
     ),
     "lstm-of-odd-batch": lambda: sketch(batched_lstm),
+    "conv-of-long-batch": on_input(lambda s, x: s.conv(x, 16, 16, (3,), pads=[1, 1]), 40, 16, 512),
     "conv-of-many-columns": on_input(lambda s, x: s.conv(x, 8, 8, (3, 1)), 18, 8, 17, 1),
     "pool-overhanging": after(pool(1, 5, pads=[0, 1, 0, 2]), 1, 8, 4, 3),
     "conv-of-padding-alone": on_input(

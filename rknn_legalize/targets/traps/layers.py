@@ -7,6 +7,7 @@ import numpy as np
 from rknn_legalize.ir.graph import FLOAT, Node
 from rknn_legalize.ir.window import window_of
 from rknn_legalize.targets import chips
+from rknn_legalize.targets.transposes import UNTURNED_BATCH, swaps_batch_and_rows
 from rknn_legalize.targets.traps.register import avoid
 
 LARGEST_FORMED_PLANE = 16 << 13  # a register of 13 bits counts its blocks of 16
@@ -41,7 +42,18 @@ def _has_an_odd_batch(lstm: Node) -> object:
 @avoid("conv-of-many-columns", "Conv", "the compiler turns it on the CPU", "optimizer.batch")
 def _reads_many_columns(conv: Node) -> object:
     batch, _, *plane = conv.x.shape
-    return plane[1:] == [1] and plane[0] > 1 and plane[0] % 16 and batch > 16 and batch % 8
+    is_ragged_column = plane[1:] == [1] and plane[0] > 1 and plane[0] % 16
+    return is_ragged_column and batch > UNTURNED_BATCH and batch % 8
+
+
+@avoid("conv-of-long-batch", "Conv", "the compiler overflows as it turns it", "optimizer.batch")
+def _reads_a_long_batch(conv: Node) -> object:
+    def overflows(batch: int, channels: int, *plane: int) -> bool:
+        length = math.prod(plane)
+        is_turned = batch > UNTURNED_BATCH and length == max(plane)
+        return is_turned and not swaps_batch_and_rows(batch, channels, 1, length)
+
+    return conv.x.rank < 5 and any(overflows(*tensor.shape) for tensor in (conv.x, conv.y))
 
 
 @avoid(
