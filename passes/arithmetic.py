@@ -3,7 +3,7 @@
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
-from rknn_legalize.ir.facts import values_of
+from rknn_legalize.ir.facts import COMPARISONS, values_of
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.passes.blocks.maps import affordable, map_shape
 from rknn_legalize.passes.blocks.patterns import linear_step
@@ -41,6 +41,28 @@ def pair_operands(node: Node, target: Target, b: Builder) -> Tensor | None:
         return None
     total = b.reduce("Add", node.inputs)
     return total if node.op == "Sum" else b.Mul(total, 1 / len(node.inputs))
+
+
+@rule("Clip", stage="simplify")
+def clip_as_extremes(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """Clip(x, a, b) = Min(Max(x, a), b), where a bound is computed and so needs axes"""
+    bounds = {"Max": node.input(1), "Min": node.input(2)}
+    if not any(bound and bound.data is None for bound in bounds.values()):
+        return None
+    y = node.x
+    for op, bound in bounds.items():
+        y = b.op(op, y, bound) if bound else y
+    return y
+
+
+@rule(*sorted(COMPARISONS), stage="simplify")
+def lift_scalar(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """x > s = x > s with axes of length 1: the toolkit fails on a Reshape to no axes"""
+    scalars = [x for x in node.inputs if not x.rank and x.data is None and x.dtype.kind == "f"]
+    if not scalars or not node.y.rank:
+        return None
+    ones = [1] * node.y.rank
+    return b.op(node.op, *(b.reshape(x, *ones) if x in scalars else x for x in node.inputs))
 
 
 @rule("Max", "Min")

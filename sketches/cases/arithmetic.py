@@ -169,3 +169,9 @@ case(
     shape=(1, 4, 1100, 8),
     platform="rv1106",
 )
+case("clip-as-extremes", lambda s, x: s.Clip(x, s.ReduceMean(x, keepdims=0), 0.5))
+case(
+    "lift-scalar",
+    lambda s, x: s.Cast(s.Greater(x, s.ReduceMean(x, keepdims=0)), to=1),
+    platform="rk3588",
+)
