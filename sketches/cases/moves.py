@@ -338,3 +338,11 @@ def with_one_table(s, x):
 
 case("softmax-in-batches", op("Softmax", axis=1), shape=(260, 8, 1, 4))
 case("copy-shared-table", with_one_table)
+
+
+def inner_ranges(s, x):
+    y = s.Tanh(x)
+    return [s.Slice(y, [start], [stop], [1]) for start, stop in ((1, 5), (5, 14))]
+
+
+case("pick-channels-by-conv in ranges", inner_ranges)

@@ -98,7 +98,7 @@ TRAPS = MISCOMPILED | {
     "classes-cut-from-softmax": after(
         lambda s, x: s.Slice(s.Softmax(x, axis=1), [2], [8], [1]), 1, 8, 4, 6
     ),
-    "single-channels-cut": on_input(parts.two_channels, 1, 8, 6, 6),
+    "inner-channels-cut": on_input(parts.two_channels, 1, 8, 6, 6),
     "length-in-quantized-file": on_input(also_quantized(op("ReduceL2", [2])), 1, 1, 12, 2),
     "normalized-single-channel": on_input(lambda s, x: s.Add(s.Mul(x, 0.7), 0.2), 3, 1, 3, 3),
     "pad-moved-to-channels": on_input(

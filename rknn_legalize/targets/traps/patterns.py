@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
-from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, permutation_of
+from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, permutation_of, slices_of
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
 
@@ -125,22 +125,31 @@ def _is_cut_for_an_output(softmax: Node) -> object:
     return y.dtype == FLOAT and ends
 
 
+def _channels_kept(cut: Node) -> range | None:
+    """If it is a Slice of adjacent channels, and of nothing else."""
+    kept = slices_of(cut) if cut.kind == "Slice" and cut.static else None
+    if not kept or len(kept) < 3 or kept[1].step != 1:
+        return None
+    return kept[1] if cut.y.shape == (cut.x.shape[0], len(kept[1]), *cut.x.shape[2:]) else None
+
+
 @avoid(
-    "single-channels-cut",
+    "inner-channels-cut",
     "Slice",
     "the toolkit joins it with its like into a Split on the CPU",
     "optimizer.gather",
 )
-def _cuts_one_of_several_channels(cut: Node) -> object:
-    x = cut.x
+def _cuts_inner_channels(cut: Node) -> object:
+    """Such a Split stays on the NPU if it starts at the first channel, or cuts between blocks."""
+    x, own = cut.x, _channels_kept(cut)
     is_picture = x.rank == 4 and x.shape[1] in chips.PICTURE_CHANNELS and not x.producer
-    if x.rank < 3 or x.dtype != FLOAT or is_picture:
+    if not own or x.dtype != FLOAT or is_picture:
         return False
-    channel = (x.shape[0], 1, *x.shape[2:])
-    if cut.y.shape != channel or x.made_by("Conv"):
-        return False
-    alike = [each for each in x.readers if each.kind == "Slice" and each.y.shape == channel]
-    return 1 < len(alike) < x.shape[1]
+    others = filter(None, map(_channels_kept, x.readers))
+    joined = [own, *(each for each in others if each.stop <= own.start or own.stop <= each.start)]
+    edges = {edge for each in joined for edge in (each.start, each.stop)} - {x.shape[1]}
+    is_ragged = any(edge % chips.CHANNEL_BLOCK for edge in edges)
+    return len(joined) > 1 and 0 not in edges and is_ragged
 
 
 @avoid("length-in-quantized-file", "ReduceL2", "a quantized file cannot have it", quantized=True)
