@@ -37,6 +37,15 @@ AS_REDUCTIONS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"
 MOST_ORDERS = 24  # of a batch: all, for heads in windows of three axes
 
 
+def _divisor_of_scores(node: Node) -> float | None:
+    """The toolkit's layer of attention can fail on a Div before a mask, but takes a Mul."""
+    if node.op != "Div" or node.y.dtype != FLOAT or node.tested:
+        return None
+    product = node.x.behind("Transpose", *RESHAPES).made_by("MatMul")
+    is_of_scores = product and all(x.data is None for x in product.inputs)
+    return node.inputs[1].scalar if is_of_scores else None
+
+
 class Pointwise(Layer):
     """Activations and arithmetic. Along each axis of the map, an operand is whole or broadcast."""
 
@@ -61,6 +70,8 @@ class Pointwise(Layer):
             return [b.Mul(maps[0], -1.0)]
         if self.node.op == "Add" and self.node.x is self.node.inputs[1]:
             return [b.Mul(maps[0], 2.0)]
+        if divisor := _divisor_of_scores(self.node):
+            return [b.Mul(maps[0], 1 / divisor)]
         both_broadcast = len(maps) > 1 and all(x.size < self.node.y.size for x in maps)
         if both_broadcast:  # the compiler crashes, unless each has all the channels
             channels = size_of(arrangement[CHANNELS])

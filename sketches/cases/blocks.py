@@ -81,6 +81,16 @@ def transposed_attention(s, x):
     return s.Reshape(s.MatMul(v, s.Transpose(odds, perm=[0, 1, 3, 2])), [1, 32, 12, 20])
 
 
+def padded_attention(s, x):
+    """As BERT has it: the scores are divided, and a mask from outside hides the padding."""
+    heads = (s.Reshape(linear(s, x, 64, 64), [1, 48, 2, 32]) for _ in "qkv")
+    q, k, v = (s.Transpose(each, perm=[0, 2, 1, 3]) for each in heads)
+    scores = s.Div(s.MatMul(q, s.Transpose(k, perm=[0, 1, 3, 2])), 32**0.5)
+    odds = s.Softmax(s.Add(scores, s.input(1, 1, 1, 48)), axis=-1)
+    joined = s.Reshape(s.Transpose(s.MatMul(odds, v), perm=[0, 2, 1, 3]), [1, 48, 64])
+    return linear(s, joined, 64, 64)
+
+
 def rolled(s, x):
     tokens = s.Transpose(x, perm=[0, 2, 3, 1])
     return s.Concat(s.Slice(tokens, [3], [12], [1]), s.Slice(tokens, [0], [3], [1]), axis=1)
@@ -91,6 +101,7 @@ for name in ("split-projection", "lay-out block"):
     case(name, block)
 case("lay-out roll", lambda s, x: linear(s, rolled(s, x), 16, 8))
 case("lay-out transposed attention", transposed_attention, platform="rk3588")
+case("lay-out padded attention", padded_attention, shape=(1, 48, 64), platform="rk3588")
 
 
 def first_state_alone(s, x):
