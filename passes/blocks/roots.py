@@ -17,7 +17,7 @@ from rknn_legalize.targets import Target, forms
 
 KNOT_RATIO = 1.12  # ramps are then too high by 0.12% at most
 CENTRING = 0.9994  # which halves that, and the Newton step leaves 6e-7
-TINY = 1e-30  # keeps a mean of zeros from being a divisor
+TINY = 1e-30  # keeps the root of zeros from being 0 / 0
 ROTATIONS = 10  # they leave an angle of 90 / 2^10 degrees, whose cosine is 1 - 1.2e-6
 Step = Callable[[Tensor], Tensor]
 
@@ -76,11 +76,13 @@ class Averaging:
             return cls(b, terms, b.GlobalAveragePool)
         return cls(b, terms, lambda values: b.ReduceMean(values, axes))
 
-    def _roughly_scaled(self, x: Tensor, floor: float) -> tuple[Tensor, Tensor, Tensor]:
-        """m = mean |x| + floor, u = x / m, and (floor / m)^2"""
+    def _roughly_scaled(
+        self, x: Tensor, floor: float, least: float = 0
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """m = mean |x| + floor, u = x / m, and (floor / m)^2. For u, `least` bounds the floor."""
         b = self.b
         magnitude = self.mean(b.Abs(x))
-        size = b.Add(magnitude, max(floor, TINY))
+        size = b.Add(magnitude, max(floor, least)) if floor or least else magnitude
         factor = b.Div(1.0, size)
         share = b.Mul(factor, floor)
         return size if floor else magnitude, b.Mul(x, self.spread(factor)), b.Mul(share, share)
@@ -100,7 +102,7 @@ class Averaging:
     def root_mean_square(self, x: Tensor, epsilon: float) -> Tensor:
         """(mean(x x) + epsilon)^0.5, for a chip that divides for its roots"""
         b = self.b
-        size, u, guard = self._roughly_scaled(x, math.sqrt(epsilon))
+        size, u, guard = self._roughly_scaled(x, math.sqrt(epsilon), TINY)
         v = self.mean(b.Mul(u, u))
         # The Clip changes nothing in floats. In int8 it saves a factor that was rounded to 0.
         v = b.Clip(b.Add(v, guard) if epsilon else v, 0.5, float(self.terms))
