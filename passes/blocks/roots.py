@@ -76,16 +76,12 @@ class Averaging:
             return cls(b, terms, b.GlobalAveragePool)
         return cls(b, terms, lambda values: b.ReduceMean(values, axes))
 
-    def _roughly_scaled(
-        self, x: Tensor, floor: float, least: float = 0
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """m = mean |x| + floor, u = x / m, and (floor / m)^2. For u, `least` bounds the floor."""
+    def _roughly_scaled(self, x: Tensor, size: Tensor, floor: float) -> tuple[Tensor, Tensor]:
+        """x / size and (floor / size)^2, where size = mean |x| + floor"""
         b = self.b
-        magnitude = self.mean(b.Abs(x))
-        size = b.Add(magnitude, max(floor, least)) if floor or least else magnitude
         factor = b.Div(1.0, size)
         share = b.Mul(factor, floor)
-        return size if floor else magnitude, b.Mul(x, self.spread(factor)), b.Mul(share, share)
+        return b.Mul(x, self.spread(factor)), b.Mul(share, share)
 
     def normalized(self, x: Tensor, epsilon: float, target: Target, op: str = "Add") -> Tensor:
         """x op(mean(x x), epsilon)^-0.5, where op is Add or Max"""
@@ -93,7 +89,9 @@ class Averaging:
         if not divides_for_roots(target):
             variance = b.op(op, self.mean(b.Mul(x, x)), epsilon)
             return b.Mul(x, self.spread(b.Pow(variance, -0.5)))
-        _, u, guard = self._roughly_scaled(x, math.sqrt(epsilon))
+        floor, magnitude = math.sqrt(epsilon), self.mean(b.Abs(x))
+        size = b.Add(magnitude, floor) if epsilon else magnitude
+        u, guard = self._roughly_scaled(x, size, floor)
         v = self.mean(b.Mul(u, u))
         v = b.op(op, v, guard) if epsilon else v
         least = 0.5 if op == "Add" else 0.25
@@ -102,11 +100,13 @@ class Averaging:
     def root_mean_square(self, x: Tensor, epsilon: float) -> Tensor:
         """(mean(x x) + epsilon)^0.5, for a chip that divides for its roots"""
         b = self.b
-        size, u, guard = self._roughly_scaled(x, math.sqrt(epsilon), TINY)
+        floor, magnitude = math.sqrt(epsilon), self.mean(b.Abs(x))
+        size = b.Add(magnitude, max(floor, TINY))
+        u, guard = self._roughly_scaled(x, size, floor)
         v = self.mean(b.Mul(u, u))
         # The Clip changes nothing in floats. In int8 it saves a factor that was rounded to 0.
         v = b.Clip(b.Add(v, guard) if epsilon else v, 0.5, float(self.terms))
-        return b.Mul(size, b.Mul(v, _inverse_root(b, v, 0.5, self.terms)))
+        return b.Mul(size if epsilon else magnitude, b.Mul(v, _inverse_root(b, v, 0.5, self.terms)))
 
 
 def hypotenuse(b: Builder, one: Tensor, other: Tensor) -> Tensor:
