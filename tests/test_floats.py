@@ -245,6 +245,17 @@ def test_tangled_graph_stays_equal_on_every_kind_of_input(seed):
     assert not [each for each in report.warnings if each.startswith("The rule")]
 
 
+@pytest.mark.parametrize("chip", CHIPS)
+def test_norm_without_an_epsilon_is_undefined_on_a_flat_map_as_the_original_is(chip):
+    model = sketch(lambda s: s.MeanVarianceNormalization(s.input(1, 2, 4, 4)))
+    x = normal(1, 2, 4, 4)
+    x[:, 0] = 0
+    feeds = {"in0": x}
+    [got], [want] = evaluate(run(model, chip).model, feeds), evaluate(model, feeds)
+    assert np.isnan(want[:, 0]).all()
+    np.testing.assert_allclose(got, want, atol=1e-5, equal_nan=True)
+
+
 def test_mean_variance_normalization_of_tiny_values_has_unit_variance():
     model = sketch(lambda s: s.MeanVarianceNormalization(s.input(1, 1, 1, 2)))
     tiny = {"in0": np.float32([[[[1e-10, 3e-10]]]])}
