@@ -14,6 +14,7 @@ from rknn_legalize.formats.save import assemble
 from rknn_legalize.passes import RULES
 from rknn_legalize.rewrite.driver import Driver
 from rknn_legalize.targets import FAMILIES, Target, precisions_of
+from rknn_legalize.targets.boards import has_public_runtime
 from rknn_legalize.targets.forms import form_of
 from rknn_legalize.toolkit.runner import Build, Toolkit
 from sketches.judges.harness import built
@@ -58,13 +59,18 @@ def normalized(name: str) -> tuple[bytes, str]:
 
 
 def outcome(build: Build) -> str:
+    """Its CPU layers. One that the runtime library lacks, or fails on, is marked with !."""
     cpu = "+".join(sorted({layer.op for layer in build.log.cpu_layers}))
-    return build.outcome if build.outcome != "built" else cpu or "npu"
+    mark = "!" if build.transcript and build.transcript.errors else ""
+    return build.outcome if build.outcome != "built" else (cpu or "npu") + mark
 
 
 def placement(result: str, form: str, target: Target) -> str:
-    layers = set(result.split("+")) - {"npu"}
-    if not layers <= target.cpu_layers:
+    layers = set(result.removesuffix("!").split("+")) - {"npu"}
+    is_newer_than_library = (
+        layers - target.older_releases[0].cpu_layers if target.older_releases else ()
+    )
+    if not layers <= target.cpu_layers or (result.endswith("!") and not is_newer_than_library):
         return "none"
     incidental = {"Reshape", "Transpose"} - {form.split()[0]}  # from the specimen's own layout
     return "cpu" if layers - incidental else "npu"
@@ -88,17 +94,22 @@ def derive(
     return dict(sorted(table.items()))
 
 
-def measure(toolkit: Toolkit, only: tuple[str, ...]) -> dict[str, object]:
+def measure(toolkit: Toolkit, only: tuple[str, ...], families: list[str]) -> dict[str, object]:
     """Builds the specimens whose names start with one of `only`, and keeps the others' results."""
+    if not toolkit.sdk and any(map(has_public_runtime, families)):
+        raise SystemExit("The runtime library judges the CPU layers of RV110x: give --sdk.")
     record = Path(__file__).with_name("probed") / f"{toolkit.version}.json"
     rows = json.loads(record.read_text())["specimens"] if record.exists() else {}
     models = {name: normalized(name) for name in SPECIMENS}
     for name in (name for name in models if name.startswith(only) or name not in rows):
         (path := toolkit.scratch / "specimen.onnx").write_bytes(models[name][0])
-        feeds, cells = feeds_for(specimen_model(name)), []
-        for family, precision in (key.split("/") for key in KEYS):
-            cells.append(outcome(built(toolkit, path, Target.of(family, precision), [feeds])))
-        rows[name] = " ".join(cells)
+        feeds = feeds_for(specimen_model(name))
+        cells = dict(zip(KEYS, rows.get(name, "").split(), strict=False))
+        for key in KEYS:
+            target = Target.of(*key.split("/"))
+            if target.family in families or key not in cells:
+                cells[key] = outcome(built(toolkit, path, target, [feeds]))
+        rows[name] = " ".join(cells.values())
         print(f"{name}: {rows[name]}", flush=True)
     rows = {name: rows[name] for name in models}
     record.write_text(json.dumps({"targets": KEYS, "specimens": rows}, indent=1) + "\n")

@@ -1,6 +1,6 @@
 """Measures a whole profile of one toolkit, and writes it to rknn_legalize/targets/profiles/.
 
-    python -m benchmarks.profile --toolkit-python PATH [--parts bounds,traps] [--only Pad,Slice]
+    python -m benchmarks.profile --toolkit-python PATH --sdk DIR [--parts traps] [--only Pad,Slice]
 
 A new release starts from the default profile. Each bound is built at its value, and bisected where
 that fails. A single probe cannot show that every shape builds, so a bound rises, and a trap is
@@ -10,6 +10,7 @@ dropped, only with --widen; run benchmarks.agreement after that.
 import argparse
 import dataclasses
 import json
+import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,7 @@ import onnx
 
 from benchmarks import placement
 from rknn_legalize import targets
+from rknn_legalize.emulator.sdk import Sdk
 from rknn_legalize.targets import FAMILIES, TOOLKITS, Target, measured
 from rknn_legalize.toolkit.runner import Toolkit
 from sketches.draws.layers import transpose_model
@@ -125,7 +127,7 @@ def as_text(table: dict) -> str:
 
 
 PARTS = {
-    "placement": lambda toolkit, args: placement.measure(toolkit, args.only),
+    "placement": lambda toolkit, args: placement.measure(toolkit, args.only, args.families),
     "bounds": bounds,
     "traps": traps,
     "engines": costs,
@@ -137,10 +139,12 @@ def main() -> None:
     parser.add_argument("--toolkit-python")
     parser.add_argument("--parts", default=",".join([*PARTS, "transposes"]))
     parser.add_argument("--only", type=lambda text: tuple(text.split(",")), default=("",))
+    parser.add_argument("--families", type=lambda text: text.split(","), default=list(FAMILIES))
+    parser.add_argument("--sdk", type=Sdk.at, default=os.environ.get("RKNN_SDK"))
     parser.add_argument("--widen", action="store_true")
     parser.add_argument("--timeout", type=int, default=20, help="seconds for one build")
     args = parser.parse_args()
-    with Toolkit(args.toolkit_python, timeout=args.timeout) as toolkit:
+    with Toolkit(args.toolkit_python, args.timeout, args.sdk) as toolkit:
         if toolkit.version not in TOOLKITS:
             shutil.copytree(PROFILES / TOOLKITS[0], PROFILES / toolkit.version, dirs_exist_ok=True)
             parser.exit(

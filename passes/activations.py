@@ -21,6 +21,8 @@ from rknn_legalize.passes.blocks.patterns import (
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
 
+LINEAR_SOFTPLUS = 12  # from here on, Softplus(x) is within 6e-7 of x
+
 
 def _gates(node: Node) -> Iterator[tuple[Tensor, Affine]]:
     """Readings of the node as x g, where g is a scalar function of some tensor."""
@@ -171,6 +173,21 @@ def collapse_leaky_relu(node: Node, target: Target, b: Builder) -> Tensor | None
     if positive is test.x and (slope := _slope_of(negative, positive)) is not None:
         return _leaky(b, positive, slope) if slope.any() else b.Relu(positive)
     return None
+
+
+@rule("Where", stage="collapse")
+def drop_softplus_guard(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """Where(k x > t, x, Softplus(k x) / k) = Softplus(k x) / k, where e^-t is lost in t"""
+    test, x, smooth = node.x.made_by("Greater", "GreaterOrEqual"), *node.inputs[1:]
+    outer = affine(smooth)
+    if not test or not (softplus := outer.x.made_by("Softplus")) or smooth.shape != node.y.shape:
+        return None
+    stretch, tested = multiple_of(softplus.x, x), multiple_of(test.x, x)
+    threshold = test.inputs[1].scalar
+    if not stretch or not tested or not threshold or not outer.is_(outer.x, 1 / stretch):
+        return None
+    is_far_out = stretch / tested > 0 and threshold * stretch / tested >= LINEAR_SOFTPLUS
+    return smooth if is_far_out else None
 
 
 @rule("Add", "Sub", stage="collapse")

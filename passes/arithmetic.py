@@ -7,6 +7,7 @@ from rknn_legalize.ir.facts import COMPARISONS, values_of
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.passes.blocks.maps import affordable, map_shape
 from rknn_legalize.passes.blocks.patterns import linear_step
+from rknn_legalize.passes.blocks.roots import whole_power
 from rknn_legalize.passes.blocks.statistics import root_of
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, forms
@@ -126,10 +127,7 @@ def power_as_products(node: Node, target: Target, b: Builder) -> Tensor:
     )
     require(node.x.shape == node.y.shape, "the exponent is broadcast")
     assert exponent
-    y = node.x
-    for bit in f"{abs(int(exponent)):b}"[1:]:
-        y = b.Mul(y, y)
-        y = b.Mul(y, node.x) if bit == "1" else y
+    y = whole_power(b, node.x, abs(int(exponent)))
     return y if exponent > 0 else b.Div(1.0, y)
 
 

@@ -9,11 +9,11 @@ from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.operators import RESHAPES, reduced_axes
 from rknn_legalize.passes.blocks import statistics
-from rknn_legalize.passes.blocks.patterns import affine, linear_step
+from rknn_legalize.passes.blocks.patterns import affine, bounds_of, linear_step, squared
 from rknn_legalize.passes.blocks.statistics import Total, floored, squares_of, uncentred, unexpanded
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
-from rknn_legalize.targets.forms import LAYER_NORM
+from rknn_legalize.targets.forms import decomposes_norms
 
 
 def _over_roots(node: Node) -> Iterator[tuple[Tensor, Tensor]]:
@@ -53,13 +53,51 @@ def read_norm(node: Node, target: Target, b: Builder) -> Tensor | None:
     """c / Sqrt(mean(c c) + e) = RMSNorm(c), or LayerNormalization(x) where c = x - mean(x)"""
     for c, radicand in _over_roots(node):
         pooled = node.op == "Mul" and affine(radicand).x.made_by("GlobalAveragePool")
-        if pooled and radicand.readers[0].kind == "Pow" and target.placement(LAYER_NORM) == "none":
+        if pooled and radicand.readers[0].kind == "Pow" and decomposes_norms(target):
             continue  # this is the form that the norm would be brought to
         if squares := _variance(radicand):
             x = uncentred(c, squares.axes)
             if squares.x is c or (x and uncentred(squares.x, squares.axes) is x):
                 return _normalized(b, x or c, squares, centre=bool(x))
     return None
+
+
+def _variance_by_moments(radicand: Tensor) -> Total | None:
+    """Max(mean(x x) - mean(x) mean(x), 0) + e, with the squares as if x were centred."""
+    view = affine(radicand)
+    variance = unexpanded(view.x).behind(*RESHAPES)
+    if (clamp := variance.made_by("Relu", "Max", "Clip")) and (bounds := bounds_of(clamp)):
+        variance = bounds[0] if bounds[1:] == (0, math.inf) else variance
+    if not (difference := variance.made_by("Sub")) or view.scale != 1 or view.shift <= 0:
+        return None
+    squares, mean = squares_of(difference.x), squared(difference.inputs[1])
+    if not squares or not mean or not squares.is_mean or squares.shift:
+        return None
+    total = statistics.total_of(mean)
+    is_its_mean = total and total._replace(factor=squares.factor) == squares and total.is_mean
+    is_aligned = squares.lines_up_with(unexpanded(view.x))
+    return squares._replace(shift=view.shift) if is_its_mean and is_aligned else None
+
+
+@rule("Mul", stage="recognize")
+def read_flax_norm(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """(x - m) (g / Sqrt(mean(x x) - m m + e)) = g LayerNormalization(x), where m = mean(x)"""
+    if not decomposes_norms(target):  # elsewhere it runs as it is, and rounds as the original does
+        return None
+    for centred, factor in (node.inputs, node.inputs[::-1]):
+        root, gain = _without_gain(factor)
+        radicand = statistics.inverse_root_of(unexpanded(root))
+        if not radicand or not (squares := _variance_by_moments(radicand)):
+            continue
+        if uncentred(centred, squares.axes) is squares.x and centred.shape == node.y.shape:
+            y = _normalized(b, squares.x, squares, centre=True)
+            return b.Mul(y, gain) if gain else y
+    return None
+
+
+def _without_gain(factor: Tensor) -> tuple[Tensor, Tensor | None]:
+    """(r, g), for r g with a constant g or none."""
+    return next(((r, g) for r, g in _factors(factor) if g.data is not None), (factor, None))
 
 
 def _factors(tensor: Tensor) -> list[list[Tensor]]:
@@ -74,9 +112,7 @@ def read_keras_norm(node: Node, target: Target, b: Builder) -> Tensor | None:
         product, bias, sign = _split_shift(shift)
         for x, factor in _factors(scaled):
             mean = next((one for one, other in _factors(product) if other is factor), None)
-            root, gain = next(
-                ((r, g) for r, g in _factors(factor) if g.data is not None), (factor, None)
-            )
+            root, gain = _without_gain(factor)
             radicand = statistics.inverse_root_of(root)
             if not mean or not radicand or not (squares := _variance(radicand)):
                 continue

@@ -58,7 +58,8 @@ def softmax_by_definition(node: Node, target: Target, b: Builder) -> Tensor:
     peak = b.reduce("Max", peaks)
     powers = [b.Exp(b.Sub(part, peak)) for part in parts]
     total = b.reduce("Add", [apply_matrix(b, e, axis, np.ones((1, e.shape[axis]))) for e in powers])
-    return b.concat([b.Div(each, total) for each in powers], axis)
+    share = b.Reciprocal(total)  # which is at most 1, so int8 holds it
+    return b.concat([b.Mul(each, share) for each in powers], axis)
 
 
 @rule("Softmax", repairs="softmax.single")

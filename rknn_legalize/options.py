@@ -88,6 +88,7 @@ class Options:
     accuracy: float | None = None
     metric: Callable[[Callable[..., Any]], object] | None = None
     script: str | Path | None = None
+    sdk: str | Path | None = None
 
     @property
     def builds(self) -> bool:

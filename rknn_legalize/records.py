@@ -100,6 +100,7 @@ class Cost:
     load_ms_sd: float
     layers: dict[str, int]  # cycles, by the original model's node
     command_bytes: int = 0
+    cpu_instructions: int = 0  # of the layers on the CPU
 
 
 @dataclass
@@ -156,6 +157,17 @@ class Compiled:
     file_bytes: int
     command_bytes: int = 0
     cpu_layer_counts: dict[str, int] = field(default_factory=dict)
+    cpu_instructions: int = 0  # an estimate, for the layers on the CPU
+
+
+@dataclass
+class RuntimeTrial:
+    """What the board's runtime library made of the build, under emulation."""
+
+    version: str  # empty if it did not load the file
+    errors: list[str]
+    pool_bytes: int  # all that it asked the driver for, ports included
+    ran_selftest: bool = False
 
 
 @dataclass
@@ -269,6 +281,8 @@ class Report:
     data: DataRead | None = None
     search: AccuracySearch | None = None
     host_buffer_bytes: int = 0  # with --deploy: the tensors between the parts, and the state
+    host_instructions: int = 0  # with --deploy: an estimate for its C, the ports' packing included
+    runtime: RuntimeTrial | None = None
 
     @property
     def errors(self) -> list[Finding]:

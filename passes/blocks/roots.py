@@ -50,9 +50,17 @@ def _inverse_root(b: Builder, v: Tensor, low: float, high: float) -> Tensor:
 
 
 def divides_for_roots(target: Target) -> bool:
-    """Whether the chip has no norm of its own, but a Div on its CPU."""
-    lacks_norms = target.placement(forms.LAYER_NORM) == "none"
-    return lacks_norms and target.placement(forms.INVERSE) == "cpu"
+    """Whether the chip's norms are made of other layers, with a Div on its CPU."""
+    return forms.decomposes_norms(target) and target.placement(forms.DIV) == "cpu"
+
+
+def whole_power(b: Builder, x: Tensor, exponent: int) -> Tensor:
+    """By repeated squaring, for an exponent of 1 or more."""
+    y = x
+    for bit in f"{exponent:b}"[1:]:
+        y = b.Mul(y, y)
+        y = b.Mul(y, x) if bit == "1" else y
+    return y
 
 
 @dataclass(frozen=True)

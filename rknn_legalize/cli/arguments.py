@@ -143,6 +143,12 @@ def parser() -> argparse.ArgumentParser:
         "PATH",
     )
     add("--confirm", "build the result, and repair what the toolkit rejects")
+    add(
+        "--sdk",
+        "run each RV110x build in this SDK's runtime library; default $RKNN_SDK",
+        "DIR",
+        type=Path,
+    )
     add("--config", "pass this to its config in every build", "KEY=VALUE", type=_setting, **pairs)
     add("--script", "write a toolkit script that makes the same build", "FILE.py", type=Path)
     add("--calibrate-on-noise", "keep a build without --data, for a trial")

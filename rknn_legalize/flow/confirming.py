@@ -11,7 +11,7 @@ from rknn_legalize.flow.arranging import Arranger
 from rknn_legalize.flow.deploying import board_folder
 from rknn_legalize.flow.divisions import output_parts
 from rknn_legalize.flow.exams import Exams
-from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.job import Job, sdk_for
 from rknn_legalize.flow.judging import Judge
 from rknn_legalize.flow.keeping import kept
 from rknn_legalize.flow.recipes import (
@@ -57,7 +57,8 @@ _BEYOND_REPAIR = (
 @contextlib.contextmanager
 def _compiler(job: Job, target: Target) -> Iterator[Compiler]:
     options = job.options
-    with Toolkit(options.toolkit_python, options.confirm_timeout) as toolkit:
+    sdk = sdk_for(options, target)
+    with Toolkit(options.toolkit_python, options.confirm_timeout, sdk) as toolkit:
         yield Compiler(
             toolkit,
             target,
@@ -117,7 +118,7 @@ def confirm_as_written(job: Job, target: Target, report: Report) -> None:
         subject, blamed = _Subject(job, job.source), None
         build = subject.build(compiler, "the model")
         report.accuracy += subject.accuracy("original", build)
-        if build.outcome != "built":
+        if not build.runs_on(target) and not build.refused_layers(target):
             graph = job.imported().graph
             regions = Regions(graph, export(graph, job.source), compiler)
             with contextlib.suppress(BudgetSpent):
@@ -160,7 +161,7 @@ def confirmed(job: Job, target: Target, exams: Exams, attempt: Attempt) -> Attem
             attempt.report.accuracy += _subject(job, attempt).accuracy("legalized", build)
         report, result = attempt.report, attempt.result
         if before:
-            report.compiled_before = findings.figures(before)
+            report.compiled_before = findings.figures(before, target)
             report.accuracy[:0] = original.accuracy("original", before)
             if report.cost_before and before.outcome == "built":
                 memory.time_loading(report.cost_before, before)
@@ -243,11 +244,12 @@ def _believe(
         report.findings = [
             each for each in report.findings if not each.id.startswith("op.")
         ] + found
-    else:
+    is_explained = build.outcome == "built" and build.refused_layers(target)
+    if not build.runs_on(target) and not is_explained:
         op, name, origin = (blamed.op, blamed.name, blamed.origin) if blamed else ("model", "", "")
         message = findings.failure_of(build, target)
-        report.findings.append(
-            Finding("toolkit.build", "error", op, name, origin, message, findings.ADVICE)
-        )
-    report.compiled, report.fits = findings.figures(build), not report.errors
+        id_ = "runtime.run" if build.transcript else "toolkit.build"
+        report.findings.append(Finding(id_, "error", op, name, origin, message, findings.ADVICE))
+    report.compiled, report.fits = findings.figures(build, target), not report.errors
+    report.runtime = findings.runtime_trial(build)
     report.toolkit, report.builds = compiler.toolkit.version, compiler.made

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import onnx
 
+from rknn_legalize.emulator.sdk import Sdk
 from rknn_legalize.errors import LegalizeError, ModelError, UsageError, VerificationError, unknown
 from rknn_legalize.flow import states
 from rknn_legalize.formats import interface
@@ -54,6 +56,12 @@ def _release(options: Options) -> str | None:
     return nearest_toolkit(found)
 
 
+def sdk_for(options: Options, target: Target) -> Sdk | None:
+    """That of the option is checked even where nothing is built."""
+    given = options.sdk or (os.environ.get("RKNN_SDK") if options.builds else None)
+    return Sdk.at(given) if given and boards.has_public_runtime(target.family) else None
+
+
 def target_for(platform: str, options: Options) -> Target:
     target = Target.of(platform, options.precision, _release(options))
     target, known = (
@@ -71,6 +79,7 @@ def target_for(platform: str, options: Options) -> Target:
         raise unknown("limit, rule or trap", id_, known)
     if both := sorted(ignore & enforce):
         raise UsageError(f'"{both[0]}" is both ignored and enforced')
+    sdk_for(options, target)  # so that what is missing is said before the work
     return replace(target, off=target.off - enforce | ignore)
 
 

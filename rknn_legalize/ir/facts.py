@@ -255,11 +255,26 @@ def _uses(tensor: Tensor, through: frozenset[str]) -> Iterator[tuple[Node, Tenso
             pending += fresh
 
 
+def one_hot_classes(node: Node) -> int:
+    """The length of the last axis, if a OneHot or an Equal makes a code along it. Otherwise 0."""
+    classes = node.y.shape[-1] if node.static and node.y.rank else 0
+    if node.kind == "OneHot":
+        is_last = node.attrs["axis"] in (-1, node.y.rank - 1)
+        return classes if is_last and node.data(2) is not None else 0
+    rows = [x.data for x in node.inputs if x.data is not None and x.shape[-1:] == (classes,)]
+    counts_up = any((each == np.arange(classes)).all() for each in rows)
+    return classes if node.kind == "Equal" and classes > 1 and counts_up else 0
+
+
 def table_size(tensor: Tensor) -> int:
-    """The fewest rows of any constant table that the tensor indexes; 0 if there is none."""
-    uses = _uses(tensor, MOVES | {"Cast"})
-    lookups = [node for node, read in uses if node.kind == "Gather" and read is node.inputs[1]]
-    return min((node.x.shape[node.attrs["axis"]] for node in lookups if node.x.rank), default=0)
+    """The fewest rows of any table, or classes of any one-hot code, that the tensor indexes."""
+    sizes = []
+    for node, read in _uses(tensor, MOVES | {"Cast"}):
+        if node.kind == "Gather" and read is node.inputs[1] and node.x.rank:
+            sizes.append(node.x.shape[node.attrs["axis"]])
+        elif node.kind in ("OneHot", "Equal") and (classes := one_hot_classes(node)):
+            sizes.append(classes)
+    return min(sizes, default=0)
 
 
 def is_additive_mask(tensor: Tensor) -> bool:

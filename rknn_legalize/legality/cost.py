@@ -16,11 +16,16 @@ from rknn_legalize.records import Cost
 from rknn_legalize.targets import Target
 from rknn_legalize.targets.concats import ragged_channels
 from rknn_legalize.targets.forms import placement_of
+from rknn_legalize.targets.runtimes import (
+    HAND_OVER_CYCLES,
+    cpu_cycles,
+    cpu_instructions,
+    layer_named,
+)
 from rknn_legalize.targets.transposes import transpose_fits
 from rknn_legalize.targets.traps import may_leave_the_npu
 
 LAYER_CYCLES = 300  # not in the compiler's table: what keeps rules from making countless layers
-CPU_CYCLES = (50_000, 60)  # a guess, for a hand-over and per element; it only ranks rewrites
 POSITION_BLOCK = 16  # the layer table's cycles rise in steps of this many positions
 LAYER_COMMANDS = 6_000  # bytes; seven networks took from 1.6 to 11 kB a layer, on two families
 TILING_COST = 6  # a guess for a Transpose in tiles: Slices, two barriers each, and a Concat
@@ -126,6 +131,12 @@ def copying_cycles(node: Node, target: Target) -> float:
     return engine.moving(2 * _traffic(node, engine))
 
 
+def _as_cpu_layer(node: Node) -> tuple[str, int]:
+    """The compiler's name for it, and the values that it works on."""
+    tensors = node.outputs if node.kind == "Gather" else _variables(node)
+    return layer_named(node.kind), max((tensor.size for tensor in tensors), default=0)
+
+
 def _node_cost(node: Node, target: Target) -> float:
     """What the driver minimizes: time, with a little weight on layer count and file size."""
     cost = LAYER_CYCLES + layer_cycles(node, target)
@@ -133,9 +144,9 @@ def _node_cost(node: Node, target: Target) -> float:
     if node.kind == "Transpose" and not transpose_fits(node.x.shape, permutation_of(node), target):
         return TILING_COST * cost
     if may_leave_the_npu(node, target):
-        cost += CPU_CYCLES[0] / 2  # about half of them do
+        cost += HAND_OVER_CYCLES / 2  # about half of them do
     if placement_of(node, target) == "cpu":
-        cost += CPU_CYCLES[0] + CPU_CYCLES[1] * max((t.size for t in _variables(node)), default=0)
+        cost += cpu_cycles(*_as_cpu_layer(node), target.family)
     return cost
 
 
@@ -205,6 +216,7 @@ def estimate(graph: Graph, target: Target) -> Cost:
     commands = sum(command_bytes(node, target) for node in layers)
     emmc, sd = load_times_ms(weights + commands, len(nodes))
     memory = peak_memory(graph, target).size
-    return Cost(
-        len(nodes), cycles.total(), traffic, weights, memory, emmc, sd, dict(cycles), commands
-    )
+    on_cpu = (node for node in layers if placement_of(node, target) == "cpu")
+    instructions = sum(cpu_instructions(*_as_cpu_layer(node), target.family) for node in on_cpu)
+    sizes = traffic, weights, memory
+    return Cost(len(nodes), cycles.total(), *sizes, emmc, sd, dict(cycles), commands, instructions)

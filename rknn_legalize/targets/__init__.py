@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass, replace
 
 from rknn_legalize.errors import UsageError, unknown
-from rknn_legalize.targets import boards, chips
+from rknn_legalize.targets import boards, chips, runtimes
 from rknn_legalize.targets.chips import FAMILIES, PLATFORMS, precisions_of
 from rknn_legalize.targets.limits import LIMITS
 from rknn_legalize.targets.profile import TOOLKITS, measured, toolkit_named
@@ -130,7 +130,7 @@ class Target:
 
     @property
     def cpu_layers(self) -> frozenset[str]:
-        return chips.cpu_layers(self.family, self.toolkit)
+        return runtimes.cpu_layers(self.family, self.toolkit)
 
     @property
     def older_releases(self) -> list["Target"]:

@@ -47,3 +47,13 @@ def switches_sizes(family: str) -> bool:
 def is_zero_copy(family: str) -> bool:
     """Whether its runtime only takes and gives tensors as the NPU stores them."""
     return family in _ZERO_COPY
+
+
+def has_public_runtime(family: str) -> bool:
+    """Whether its library can be had, and runs under emulation."""
+    return family in RV110X
+
+
+def binds_pictures_in_emulation(family: str) -> bool:
+    """Measured: without the NPU's version, the library crashes on a picture for the B chips."""
+    return family != "rv1103b"

@@ -26,25 +26,6 @@ FOOTPRINT_PER_TAP = 20  # fitted to the edge between dilated kernels that build 
 NO_CUSTOM_OPERATORS = (*RV110X, "rk2118")
 POWER_OF_TWO_DECONV = ("rk3566", "rk3588")
 
-_FEW_CPU_LAYERS = frozenset(
-    """Concat DataConvert Div Exp Gather Pow ReduceL2 ReduceMax Reshape ScatterND Softmax
-    exDataConvert exLayerNorm""".split()
-)
-_ALL_CPU_LAYERS = _FEW_CPU_LAYERS.union(
-    """Add And ArgMax ArgMin AveragePool BatchNormalization Cast Clip Conv ConvTranspose Cos CumSum
-    DepthToSpace Equal Erf Expand Flatten Floor GRU GatherElements Greater GreaterOrEqual
-    InstanceNormalization LRN LayerNormalization Less LessOrEqual Log LogSoftmax LpNormalization
-    MatMul Max MaxPool MaxRoiPool MaxUnpool Min Mod Mul Not OneHot Pad ReduceMean ReduceMin
-    ReduceSum Reorg Resize ReverseSequence RoiAlign Round Sigmoid Sin Slice SpaceToDepth Split Sqrt
-    Squeeze Sub Tanh Tile TopK Transpose TransposeRelu Upsample Where exConvTransposePad exGRU
-    exGelu exGlu exHardSwish exLRN exMatMul exMeanVarianceNormalization exMish exNorm exProposal
-    exRMSNorm exSoftmax13 exSoftmaxMask exSwish exSwooshL exSwooshR exWindow""".split()
-)
-
-
-# Section 4.1 of each release's operator list.
-_NOT_YET_ON_RV110X = {"2.3.2": {"Pow"}}
-
 
 def precisions_of(family: str) -> tuple[str, ...]:
     return _ONE_PRECISION.get(family, PRECISIONS)
@@ -64,15 +45,6 @@ def precision_named(text: str) -> str:
     if (name := text.strip().lower()) not in PRECISIONS:
         raise unknown("precision", name, PRECISIONS)
     return name
-
-
-def cpu_layers(family: str, toolkit: str) -> frozenset[str]:
-    """The layers that the family's runtime can run on the CPU, by the compiler's names."""
-    if family == "rk2118":
-        return frozenset()
-    if family in RV110X:
-        return _FEW_CPU_LAYERS.difference(_NOT_YET_ON_RV110X.get(toolkit, ()))
-    return _ALL_CPU_LAYERS
 
 
 _LINEAR = frozenset(("Relu", "Clip", "LeakyRelu", "PRelu"))

@@ -11,14 +11,17 @@ from rknn_legalize.targets.profile import form
 from rknn_legalize.targets.violation import Violation
 
 # The forms that limits and rules ask about.
-SOFTMAX_OVER_CHANNELS, GATHER = form("Softmax over channels"), form("Gather")
+SOFTMAX_OVER_CHANNELS, EQUAL = form("Softmax over channels"), form("Equal")
 LAYER_NORM, SQRT = form("LayerNormalization"), form("Sqrt")
-INVERSE, SOFTMAX = form("Div from scalar constant"), form("Softmax")
+DIV, SOFTMAX = form("Div"), form("Softmax")
 
 MOST_STEPS_PASSED = 6  # as between scores and their Softmax: scales, a cap, biases and masks
 VARIABLE = "variable parameters"
 _FUNCTIONS = frozenset(
     "Log Exp Sin Cos Erf Atan Asin Acos Asinh Acosh Atanh Reciprocal Div".split()
+)
+_NORMS = frozenset(
+    "LayerNormalization InstanceNormalization RMSNorm L2Norm LpNormalization".split()
 )
 _DIFFERENT_ON_INTEGERS = frozenset("Add Sub Mul Div Max Min Neg Abs Clip Where Pow".split())
 
@@ -73,9 +76,13 @@ def _slice(node: Node) -> str:
     return "with steps" if any(each.step != 1 for each in kept) else ""
 
 
+def _is_int32_input(indices: Tensor) -> bool:
+    return indices.dtype == "int32" and not indices.producer
+
+
 def _gather(node: Node) -> str:
     if node.data(1) is None:
-        return "by a tensor"
+        return "by an int32 input" if _is_int32_input(node.inputs[1]) else "by a tensor"
     return "one index" if node.inputs[1].rank == 0 else ""
 
 
@@ -212,8 +219,18 @@ def form_of(node: Node) -> str:
     return f"{node.kind} {detail}".strip()
 
 
+def decomposes_norms(target: Target) -> bool:
+    """With no Sqrt, a norm on the CPU runs only where the toolkit happens to fuse all of it.
+
+    It also takes 120 instructions for each value, and our form 1,100 for each mean.
+    """
+    return target.placement(LAYER_NORM) != "npu" and target.placement(SQRT) == "none"
+
+
 def placement_of(node: Node, target: Target) -> str:
     place = target.placement(form_of(node)) if node.static else "unknown"
+    if place == "cpu" and node.kind in _NORMS and decomposes_norms(target):
+        return "none"
     return "cpu" if place == "none" and target.approximates and is_function(node) else place
 
 
@@ -226,6 +243,9 @@ def is_function(node: Node) -> bool:
 def placement_violations(node: Node, target: Target) -> Iterator[Violation]:
     name = form_of(node)
     match placement_of(node, target):
+        case "none" if target.placement(name) == "cpu":
+            message = f"{target.platform} has {name} only on its CPU, and only if it is fused"
+            yield Violation("op.unsupported", message)
         case "none":
             yield Violation("op.unsupported", f"{target.platform} cannot run {name}")
         case "cpu":

@@ -96,7 +96,7 @@ def _is_known(node: Node, target: Target) -> bool:
         case "Pad":
             return node.x.shape[:2] == node.y.shape[:2] or _adds_blocks_of_channels(node)
         case "LayerNormalization" | "RMSNorm":
-            return target.placement(forms.LAYER_NORM) != "none"
+            return not forms.decomposes_norms(target)
         case "CumSum":
             return node.inputs[1].scalar == 1
         case "GlobalMaxPool" | "BatchNormalization":

@@ -3,49 +3,65 @@
 import contextlib
 import dataclasses
 import hashlib
+import io
 import json
 import os
 import tempfile
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from rknn_legalize.emulator.transcript import NativePort, Transcript
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.samples import Sample
+from rknn_legalize.targets.runtimes import Operand
 from rknn_legalize.toolkit.install import home
 from rknn_legalize.toolkit.log import Layer, Log
 from rknn_legalize.toolkit.recipe import Recipe
-from rknn_legalize.toolkit.runner import Build
+from rknn_legalize.toolkit.runner import Build, Toolkit
 
-FORMAT = 2  # part of each key, so that entries of another layout are never read
+FORMAT = 3  # part of each key, so that entries of another layout are never read
+DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-def entry_for(recipe: Recipe, version: str, tests: Sequence[Sample], keep: bool) -> Path:
+def entry_for(recipe: Recipe, toolkit: Toolkit, tests: Sequence[Sample], keep: bool) -> Path:
     tested = dataclasses.replace(recipe, source=Source(recipe.source.model, {}), samples=tests)
-    key = FORMAT, version, recipe.fingerprint, recipe.mix, tested.fingerprint, keep
+    library = toolkit.sdk and toolkit.sdk.fingerprint
+    key = FORMAT, toolkit.version, library, recipe.fingerprint, recipe.mix, tested.fingerprint, keep
     digest = hashlib.sha256(repr(key).encode())
     folder = Path(os.environ.get("RKNN_LEGALIZE_CACHE") or home() / "builds")
     return folder / f"{digest.hexdigest()}.npz"
 
 
+def _restored(facts: dict[str, Any], simulated: list[Sample], file: bytes) -> Build:
+    log, transcript = facts.pop("log"), facts.pop("transcript")
+    for layer in log["layers"]:
+        layer["operands"] = [Operand(*each) for each in layer["operands"]]
+    log["layers"] = [Layer(**each) for each in log["layers"]]
+    if transcript:
+        transcript["ports"] = [NativePort(**each) for each in transcript["ports"]]
+        transcript = Transcript(**transcript)
+    return Build(**facts, log=Log(**log), simulated=simulated, file=file, transcript=transcript)
+
+
 def load(entry: Path) -> Build | None:
-    """A damaged entry is as good as none."""
+    """An entry ends with the digest of all before it. One that is damaged is as good as none."""
     try:
-        with np.load(entry) as archive:
-            facts = json.loads(archive["facts"].item())
-            log = facts.pop("log")
-            log["layers"] = [Layer(**each) for each in log["layers"]]
-            simulated = [
-                {name: archive[f"{number}_{position}"] for position, name in enumerate(names)}
-                for number, names in enumerate(facts.pop("simulated"))
-            ]
-            return Build(
-                **facts, log=Log(**log), simulated=simulated, file=archive["rknn"].tobytes()
-            )
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        stored = entry.read_bytes()
+    except OSError:
         return None
+    content, digest = stored[:-DIGEST_BYTES], stored[-DIGEST_BYTES:]
+    if not content or hashlib.sha256(content).digest() != digest:
+        return None
+    with np.load(io.BytesIO(content)) as archive:
+        facts = json.loads(archive["facts"].item())
+        simulated = [
+            {name: archive[f"{number}_{position}"] for position, name in enumerate(names)}
+            for number, names in enumerate(facts.pop("simulated"))
+        ]
+        return _restored(facts, simulated, archive["rknn"].tobytes())
 
 
 def store(entry: Path, build: Build) -> None:
@@ -60,8 +76,11 @@ def store(entry: Path, build: Build) -> None:
     arrays["rknn"] = np.frombuffer(build.file, np.uint8)
     del facts["file"]
     arrays["facts"] = np.array(json.dumps(facts))
+    np.savez(archive := io.BytesIO(), **arrays)  # type: ignore[arg-type]
+    content = archive.getvalue()
     with contextlib.suppress(OSError):
         entry.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=entry.parent) as aside:
-            np.savez(written := Path(aside, entry.name), **arrays)  # type: ignore[arg-type]
+            written = Path(aside, entry.name)
+            written.write_bytes(content + hashlib.sha256(content).digest())
             written.replace(entry)

@@ -7,14 +7,13 @@ from typing import Any
 
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.targets import Target
+from rknn_legalize.targets.runtimes import cpu_cycles
 from rknn_legalize.toolkit import cache
 from rknn_legalize.toolkit.log import Log
 from rknn_legalize.toolkit.recipe import Recipe
 from rknn_legalize.toolkit.runner import Build, SimulatorFailure, Toolkit
 
 BUSY_SHARE = 0.8  # of its time limit, that a build must have computed for to count as a hang
-# The table gives a CPU layer no cycles. These are guesses, which only rank builds.
-CPU_LAYER_CYCLES, CPU_CYCLES_PER_KB = 100_000, 20_000
 
 
 class BudgetSpent(Exception):
@@ -51,7 +50,7 @@ class Compiler:
         """Simulates the tests. With `keep`, the result holds the .rknn file."""
         toolkit = self.toolkit
         limit = min(round(timeout or toolkit.timeout), toolkit.timeout)
-        entry, self.asked = cache.entry_for(recipe, toolkit.version, tests, keep), self.asked + 1
+        entry, self.asked = cache.entry_for(recipe, toolkit, tests, keep), self.asked + 1
         known = cache.load(entry)
         if known and (known.outcome != "timeout" or known.seconds >= BUSY_SHARE * limit):
             return known
@@ -69,8 +68,8 @@ class Compiler:
         return build
 
     def cost(self, build: Build) -> float:
-        """Its cycles, with memory traffic for the layers to which it gives none."""
+        """Its cycles, with memory traffic or the CPU's time for the layers that get none."""
         per_kb = self.target.engine["cycles_per_kb"]
         on_npu = sum(layer.cycles or per_kb * layer.traffic_kb for layer in build.log.layers)
-        on_cpu = (CPU_LAYER_CYCLES + CPU_CYCLES_PER_KB * e.traffic_kb for e in build.log.cpu_layers)
-        return on_npu + sum(on_cpu)
+        family = self.target.family
+        return on_npu + sum(cpu_cycles(e.op, e.values, family) for e in build.log.cpu_layers)

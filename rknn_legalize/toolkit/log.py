@@ -1,9 +1,11 @@
 """Reads the toolkit's verbose log: the layer table, the memory totals and the error lines."""
 
+import math
 import re
 from dataclasses import dataclass, field
 
 from rknn_legalize.errors import ToolkitError
+from rknn_legalize.targets.runtimes import Operand
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _STAMP = re.compile(r"\[[\d:.]+\] ")
@@ -11,8 +13,13 @@ _FAILURE = re.compile(r"(E\s|terminate\s|[\w.]*(?:Error|Exception|Fail|InvalidAr
 # The last two announce a CPU layer, which the table shows too. The misspelling is the toolkit's.
 _BENIGN = ("Traceback", "toolkit2 version", "Unkown op target", "fallback to cpu")
 _ENDS = ("InputOperator", "OutputOperator")
-_ROW = re.compile(r"(\d+) +(\S+) +(\S+) +(NPU|CPU|GPU) .* \d+/\d+/(\d+) +(?:\S+% +)?(\d+) *(.*)")
-_TENSOR = re.compile(r"\d+ +\S+ +(.+?) +[A-Z]+\d* +(\w+) +\([\d,]*\) +\(([\d,]+)\) *\|.*")
+_ROW = re.compile(r"(\d+) +(\S+) +(\S+) +(NPU|CPU|GPU) (.*) \d+/\d+/(\d+) +(?:\S+% +)?(\d+) *(.*)")
+_TENSOR = re.compile(
+    r"(?P<reader>\d+) +\S+ +(?P<name>.+?) +(?P<dtype>[A-Z]+\d*) +(?P<layout>\w+) +\([\d,]*\)"
+    r" +\((?P<shape>[\d,]+)\) *\|.*"
+)
+_SHAPE = re.compile(r"\(([\d,]+)\)")
+_SCRATCH = "_exSecondary"  # ends the name of a layer's second copy of a tensor
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,8 @@ class Layer:
     traffic_kb: int
     name: str
     dtype: str = ""
+    values: int = 0  # of its largest tensor; of a Gather, those that it picks
+    operands: list[Operand] = field(default_factory=list)
 
 
 @dataclass
@@ -44,6 +53,12 @@ class Log:
         return [layer for layer in layers if layer.device != "NPU"]
 
 
+def _layer(op: str, dtype: str, device: str, shapes: str, cycles: str, kb: str, name: str) -> Layer:
+    sizes = [math.prod(map(int, shape.split(","))) for shape in _SHAPE.findall(shapes)]
+    values = max(sizes[-1:] if op == "Gather" else sizes, default=0)
+    return Layer(op, device, int(cycles), int(kb), name.partition(":")[2], dtype.lower(), values)
+
+
 def read_log(text: str, whole: bool = True) -> Log:
     """The log of a failure is not `whole`: it may end anywhere."""
     log, rows = Log(), list[Layer]()
@@ -55,18 +70,20 @@ def read_log(text: str, whole: bool = True) -> Log:
         if "Network Layer Information Table" in line:
             tables.append(rows := [])
         elif line.startswith("D RKNN: ") and (row := _ROW.fullmatch(content)):
-            number, op, dtype, device, cycles, traffic, name = row.groups()
+            number, *cells = row.groups()
             if int(number) != len(rows):
                 raise ToolkitError(
                     f"row {len(rows)} of the toolkit's layer table is not understood"
                 )
-            rows.append(
-                Layer(op, device, int(cycles), int(traffic), name.partition(":")[2], dtype.lower())
-            )
-        elif (tensor := _TENSOR.fullmatch(content)) and tensor[2] == "NC1HWC2":
-            native.setdefault(tensor[1], [int(size) for size in tensor[3].split(",")])
-        elif tensor and tensor[2] == "NCHW":
-            planar.add(tensor[1])
+            rows.append(_layer(*cells))
+        elif tensor := _TENSOR.fullmatch(content):
+            name, layout, reader = tensor["name"], tensor["layout"], int(tensor["reader"])
+            if layout == "NC1HWC2":
+                native.setdefault(name, [int(size) for size in tensor["shape"].split(",")])
+            elif layout == "NCHW":
+                planar.add(name)
+            if reader < len(rows) and _SCRATCH not in name:
+                rows[reader].operands.append(Operand(tensor["dtype"].lower(), layout))
         elif total := re.fullmatch(r"Total (Internal|Weight) Memory Size: ([\d.e+]+)KB", content):
             size = round(float(total[2]) * 1024)
             kind = "memory_bytes" if total[1] == "Internal" else "weight_bytes"

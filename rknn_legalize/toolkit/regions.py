@@ -82,9 +82,9 @@ class Regions:
         return names[found] if found and (len(found) > 3 or text.startswith(found)) else None
 
     def hinted(self, failed: Build) -> Node | None:
-        lacking = failed.lacking(self.compiler.target)
-        texts = [layer.name for layer in failed.log.cpu_layers if layer.op in lacking]
-        return next(filter(None, map(self.named_in, [*failed.log.errors, *texts])), None)
+        texts = [*failed.log.errors, *(failed.transcript.errors if failed.transcript else ())]
+        texts += [layer.name for layer, _ in failed.refused_layers(self.compiler.target)]
+        return next(filter(None, map(self.named_in, texts)), None)
 
     def fails_like(self, failed: Build, nodes: Collection[Node]) -> bool:
         if len(nodes) == len(self.nodes):

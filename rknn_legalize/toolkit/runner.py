@@ -17,11 +17,14 @@ from typing import Any
 
 import numpy as np
 
+from rknn_legalize.emulator.machine import Emulator
+from rknn_legalize.emulator.sdk import Sdk
+from rknn_legalize.emulator.transcript import Transcript
 from rknn_legalize.errors import ToolkitError, UsageError
 from rknn_legalize.formats.samples import Sample
-from rknn_legalize.targets import Target
+from rknn_legalize.targets import Target, boards, runtimes
 from rknn_legalize.toolkit.calibration import Calibration
-from rknn_legalize.toolkit.log import Log, read_log
+from rknn_legalize.toolkit.log import Layer, Log, read_log
 from rknn_legalize.toolkit.recipe import Recipe
 
 INSTALL = (
@@ -47,6 +50,7 @@ class Build:
     file: bytes = b""  # the .rknn file
     seconds: float = 0  # of CPU time if it failed, so that a busy machine is not taken for a hang
     ranges: dict[str, list[float]] = field(default_factory=dict)  # of the ports, if it has a mix
+    transcript: Transcript | None = None  # if the board's runtime library was asked
 
     @property
     def cycles(self) -> int:
@@ -57,13 +61,32 @@ class Build:
         """The register commands. The log's totals leave them out, and the file holds them."""
         return max(self.file_bytes - self.log.weight_bytes, 0)
 
-    def lacking(self, target: Target) -> list[str]:
-        """The CPU layers that the chip's runtime does not have."""
-        on_cpu = {layer.op for layer in self.log.cpu_layers}.union(self.log.on_cpu_at_other_sizes)
-        return sorted(on_cpu - target.cpu_layers)
+    def cpu_instructions(self, target: Target) -> int:
+        """An estimate. The compiler gives CPU layers no cycles."""
+        on_cpu = (layer for layer in self.log.layers if layer.device != "NPU")
+        return sum(runtimes.cpu_instructions(e.op, e.values, target.family) for e in on_cpu)
+
+    def refused_layers(self, target: Target) -> list[tuple[Layer, str]]:
+        """The CPU layers that the profile says the runtime fails on, each with its form."""
+        if self.transcript and not self.transcript.errors:
+            return []
+        refused = []
+        for layer in (each for each in self.log.layers if each.device != "NPU"):
+            form = runtimes.refused_form(target.family, layer.op, layer.dtype, layer.operands)
+            is_lacking = layer in self.log.cpu_layers and layer.op not in target.cpu_layers
+            refused += [(layer, form)] if form or is_lacking else []
+        return refused
+
+    def objections(self, target: Target) -> list[str]:
+        """Why the file does not run: in the runtime's words, if it was asked."""
+        if self.transcript:
+            return self.transcript.errors
+        refused = {f"{layer.op} {form}".strip() for layer, form in self.refused_layers(target)}
+        elsewhere = set(self.log.on_cpu_at_other_sizes) - target.cpu_layers
+        return [f"no {each} on the CPU" for each in sorted(refused | elsewhere)]
 
     def runs_on(self, target: Target) -> bool:
-        return self.outcome == "built" and not self.lacking(target)
+        return self.outcome == "built" and not self.objections(target)
 
 
 def find_python(given: str | Path | None) -> str:
@@ -98,8 +121,10 @@ class Toolkit:
     Importing the toolkit takes seconds, so that waits for the first build.
     """
 
-    def __init__(self, python: str | Path | None = None, timeout: int = 300) -> None:
-        self.python, self.timeout = find_python(python), timeout
+    def __init__(
+        self, python: str | Path | None = None, timeout: int = 300, sdk: Sdk | None = None
+    ) -> None:
+        self.python, self.timeout, self.sdk = find_python(python), timeout, sdk
         self.version = version_in(self.python)
         self._worker: subprocess.Popen[str] | None = None
         self._calibrations: dict[str, Calibration | Build] = {}
@@ -108,10 +133,14 @@ class Toolkit:
     def __enter__(self) -> "Toolkit":
         self._cleanup = contextlib.ExitStack()
         self.scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
+        self._emulator = self.sdk and Emulator(self.sdk, self.scratch)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    def emulator_for(self, target: Target) -> Emulator | None:
+        return self._emulator if boards.has_public_runtime(target.family) else None
 
     def _started(self) -> "subprocess.Popen[str]":
         if not self._worker:
@@ -188,6 +217,8 @@ class Toolkit:
             return failure
         build, self._latest = _collect(folder), recipe
         build.seconds, build.ranges = time.monotonic() - began, ranges
+        if build.outcome == "built" and (emulator := self.emulator_for(recipe.target)):
+            build.transcript = emulator.try_file(build.file, recipe.target)
         return build
 
     def start_simulator(self, recipe: Recipe) -> None:

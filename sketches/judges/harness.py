@@ -108,7 +108,7 @@ def built(toolkit, model, target, samples=None):
 def assert_builds(toolkit, result):
     target = Target.of(result.report.platform, toolkit=toolkit.version)
     build = built(toolkit, result.model, target)
-    assert (build.outcome, build.log.errors, build.lacking(target)) == ("built", [], [])
+    assert (build.outcome, build.log.errors, build.objections(target)) == ("built", [], [])
     return build
 
 

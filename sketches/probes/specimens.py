@@ -218,7 +218,11 @@ for perm in ("0213", "0231", "0312", "0321"):
 add("Gather constant", [3, 1, 5, 9], axis=3)
 add("Gather channels", [3, 1, 5, 9], axis=1)
 add("Gather scalar", 3, axis=2)
-SPECIMENS["Gather table"] = lambda s, x: s.Gather(noise(9, 16), s.input(1, 8, dtype="int64"))
+
+for kind in ("int32", "int64"):
+    SPECIMENS[f"Gather table {kind}"] = lambda s, x, kind=kind: s.Add(
+        x, s.Gather(noise(9, 20), s.input(1, 16, 12, dtype=kind))
+    )
 add("GatherElements", np.ones(SHAPE, np.int64), axis=3)
 add("GatherND", [[0, 3], [0, 1]])
 SPECIMENS["ScatterND"] = lambda s, x: s.ScatterND(x, [[[0, 3]]], s.conv(x, 16, 1))

@@ -52,6 +52,7 @@ MISCOMPILED = {
     "dead-channel-padded": of_case("precompute-dead-channels"),
 }
 TRAPS = MISCOMPILED | {
+    "div-of-planes": of_case("divide-layers-results"),
     "modulated-norm": of_case("isolate-layer norm"),
     "tensor-on-both-sides": of_case("isolate-factor"),
     "transposes-joined": lambda: sketch(lambda s: parts.listed(s, (80, 40, 20), 20, 10)),

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from rknn_legalize.ir.graph import FLOAT, Node
-from rknn_legalize.ir.window import window_of
+from rknn_legalize.ir.graph import FLOAT, Node, Tensor
+from rknn_legalize.ir.operators import ACTIVATIONS, RESHAPES
+from rknn_legalize.ir.window import WINDOW_OPS, window_of
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.transposes import UNTURNED_BATCH, swaps_batch_and_rows
 from rknn_legalize.targets.traps.register import avoid
@@ -14,6 +15,7 @@ LARGEST_FORMED_PLANE = 16 << 13  # a register of 13 bits counts its blocks of 16
 SHORTEST_VECTOR = 512  # of a dense layer on one position; 256 crashes
 SMALL_LSTM_BATCH = 3  # builds as it is, over more than two steps; a larger one is padded to fours
 WIDEST_QUANTIZED_PEAK = 16  # a side of 17 overflows
+_ALWAYS_ON_THE_NPU = (*ACTIVATIONS, *WINDOW_OPS, "GlobalAveragePool", "Add", "Mul", "Abs")
 
 
 @avoid(
@@ -129,3 +131,15 @@ def _is_dense_on_a_short_vector(layer: Node) -> object:
         return False
     channels = x.shape[1 if layer.kind == "Conv" else -1]
     return x.size == channels < SHORTEST_VECTOR
+
+
+def is_written_by_the_npu(x: Tensor) -> bool:
+    """Not by a move, which may go to the CPU. The toolkit drops one to fewer axes."""
+    x = x.behind("DequantizeLinear", "QuantizeLinear")
+    return bool((x if x.rank == 4 else x.behind(*RESHAPES)).made_by(*_ALWAYS_ON_THE_NPU))
+
+
+@avoid("div-of-planes", "Div", "the runtime divides only what NPU layers wrote")
+def _divides_planes(div: Node) -> object:
+    are_computed = all(x.data is None for x in div.inputs)
+    return are_computed and div.y.dtype == FLOAT and not all(map(is_written_by_the_npu, div.inputs))

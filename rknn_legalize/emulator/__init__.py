@@ -1,0 +1,1 @@
+"""The board's own runtime library, run with no board."""
