@@ -17,7 +17,7 @@ from rknn_legalize.passes.blocks.quantization import requantized, selection_like
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, traps
 
-ANY = "deconv window.padding"
+ANY = "deconv"
 
 
 def _as_conv_weight(layer: Layer) -> np.ndarray:

@@ -35,7 +35,8 @@ def shield_result(node: Node, target: Target, b: Builder) -> Tensor:
 @rule(
     *sorted(ACTIVATIONS),
     *"Add Mul PRelu Concat Slice Conv ConvTranspose DepthToSpace Pad MaxPool".split(),
-    *"Softmax GRU".split(),
+    *"Softmax GRU Expand".split(),
+    *RESHAPES,
     repairs="optimizer.pattern optimizer.input optimizer.numbers",
 )
 def isolate_layer(node: Node, target: Target, b: Builder) -> list[Tensor]:

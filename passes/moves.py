@@ -136,7 +136,7 @@ def tile_transpose(node: Node, target: Target, b: Builder, axis: int) -> Tensor 
 @rule(
     *RESHAPES,
     repairs="optimizer.batch optimizer.reshape transpose.size",
-    ways=("row", "rows", "channels"),
+    ways=("row", "rows", "channels", "signal"),
 )
 def reshape_by_detour(node: Node, target: Target, b: Builder, way: str) -> Tensor:
     """Reshape(x) = Reshape(1 Reshape(x)), by way of a shape that is a Transpose of neither"""
@@ -145,6 +145,7 @@ def reshape_by_detour(node: Node, target: Target, b: Builder, way: str) -> Tenso
         "row": (1, 1, 1, -1),
         "rows": (1, 1, -1, max(node.x.shape)),
         "channels": (1, -1, *batched[2:]),
+        "signal": (batched[0], -1, 1, next((n for n in reversed(node.x.shape) if n > 1), 1)),
     }[way]
     between = b.reshape(node.x, *detour)
     require(between.shape not in (node.x.shape, node.y.shape), "that is no detour")

@@ -89,6 +89,13 @@ class Padding(Copy):
         axes = [axis for axis, pair in enumerate(self.pads) if any(pair)]
         super().__init__(node, [node.x], [node.x.shape, node.y.shape], axes)
 
+    def suits(self, arrangement: Arrangement) -> bool:
+        """Of a long list that is padded as channels, the toolkit makes a square matrix."""
+        padded = [axis for axis, place, _ in self.places(arrangement) if place == CHANNELS]
+        is_list = any((self.node.y.rank, axis) != (4, CHANNELS) for axis in padded)
+        is_long = size_of(arrangement[CHANNELS]) > MOST_RAGGED_CHANNELS
+        return super().suits(arrangement) and not (is_list and is_long)
+
     def write(self, b: Builder, arrangement: Arrangement, maps: list[Tensor]) -> list[Tensor]:
         y, fill, pads = maps[0], self.node.input(2), [(0, 0)] * 4
         for axis, place, run in self.places(arrangement):

@@ -23,6 +23,7 @@
 #define NPU_REQUESTS 'r'
 #define PAGE_BYTES 4096u
 #define DRIVER_0_9_8 908u
+#define NARROW_CHANNELS 4u
 
 enum request { REQUEST_ACTION, REQUEST_SUBMIT, REQUEST_CREATE };
 enum action { GET_HARDWARE_VERSION, GET_DRIVER_VERSION };
@@ -79,11 +80,22 @@ int ioctl(int descriptor, unsigned long code, ...) {
   }
 }
 
-/* Linked with --wrap. For some chips the library cannot bind a picture without the NPU's version. */
+static int is_narrow_input(rknn_context context, const rknn_tensor_attr *bound) {
+  rknn_tensor_attr input = {.index = bound->index};
+  rknn_input_output_num ports;
+  if (rknn_query(context, RKNN_QUERY_IN_OUT_NUM, &ports, sizeof ports) < 0) return 0;
+  if (input.index >= ports.n_input) return 0;
+  if (rknn_query(context, RKNN_QUERY_INPUT_ATTR, &input, sizeof input) < 0) return 0;
+  const int is_map = input.fmt == RKNN_TENSOR_NHWC && input.n_dims == 4;
+  return strcmp(input.name, bound->name) == 0 && is_map && input.dims[3] <= NARROW_CHANNELS;
+}
+
+/* Linked with --wrap. To bind an input of few channels, the library asks for the NPU's version.
+ * That of the B chips is not published, and the library crashes on their files without it. */
 int __real_rknn_set_io_mem(rknn_context context, rknn_tensor_mem *memory, rknn_tensor_attr *attr);
 
 int __wrap_rknn_set_io_mem(rknn_context context, rknn_tensor_mem *memory, rknn_tensor_attr *attr) {
-  if (attr->fmt == RKNN_TENSOR_NHWC && getenv("LEAVE_PICTURES_UNBOUND")) return 0;
+  if (getenv("LEAVE_PICTURES_UNBOUND") && is_narrow_input(context, attr)) return 0;
   return __real_rknn_set_io_mem(context, memory, attr);
 }
 

@@ -59,9 +59,10 @@ def _is_a_bias(add: Node) -> bool:
 
 
 def _reshape_violations(node: Node, target: Target) -> Iterator[Violation]:
-    if all(reader.kind == "Output" for reader in node.y.readers) or is_of_a_product(node):
+    is_last = all(reader.kind == "Output" for reader in node.y.readers)
+    if (is_last and node.x.shape[0] != node.y.shape[0]) or is_of_a_product(node):
         return
-    if node.x.producer:
+    if node.x.producer and not is_last:
         positions = max(math.prod(tensor.shape[2:]) for tensor in (node.x, node.y))
         yield from at_most(target, "reshape.positions", "the count of positions", positions)
     if not reshape_fits(node.x.shape, node.y.shape, target):

@@ -51,6 +51,9 @@ def geometry_violations(op: str, window: Window, target: Target) -> Iterator[Vio
         yield from at_most(target, f"{kind}.kernel", f"kernel {name}", axis.kernel)
         if axis.kernel > 1 or op == "Conv":
             yield from at_most(target, f"{kind}.dilation", f"dilation {name}", axis.dilation)
+    if kind == "depthwise" and window.filters != window.channels:  # the compiler makes it dense
+        for name, axis in axes:
+            yield from at_most(target, "conv.dilation", f"dilation {name}", axis.dilation)
     if op == "Conv" and window.dilated:
         footprint = window.area + chips.FOOTPRINT_PER_TAP * window.taps
         yield from at_most(target, f"{kind}.footprint", "the dilated kernel's footprint", footprint)
@@ -67,9 +70,7 @@ def _transposed(window: Window, target: Target) -> Iterator[Violation]:
         yield Violation("deconv.group", f"group is {window.group}, and must be 1 or depthwise")
     for axis in window.axes:
         if axis.extra >= axis.stride:
-            yield Violation(
-                "window.padding", f"output_padding {axis.extra} is not below the stride"
-            )
+            yield Violation("deconv.stride", f"output_padding {axis.extra} is not below the stride")
         if target.deconv_strides_are_powers_of_two and axis.stride.bit_count() > 1:
             yield Violation("deconv.stride", f"stride is {axis.stride}, and must be 1, 2, 4 or 8")
         if (pad := max(axis.before, axis.after)) >= axis.span:

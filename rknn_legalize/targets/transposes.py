@@ -82,10 +82,27 @@ def transpose_fits(shape: Sequence[int], perm: Sequence[int], target: Target) ->
     return not envelope or envelope(channels, height, width)
 
 
+def _unit_axis_fits(before: Sequence[int], after: Sequence[int], target: Target) -> bool:
+    """For one axis of length 1 that becomes the channels, or stops being them."""
+    batch, *old = before
+    new = list(after[1:])
+    long_axes = [[size for size in shape if size > 1] for shape in (old, new)]
+    if long_axes[0] != long_axes[1] or len(long_axes[0]) != 2:
+        return True
+    places = old.index(1), new.index(1)
+    if places == (0, 1) and batch == 1:  # with a batch, it is merged with the next layer's turn
+        return True
+    perm = {(0, 1): "0213", (1, 0): "0213", (0, 2): "0231", (2, 0): "0312"}.get(places, "")
+    envelope = _ENVELOPES[target.family].get(perm)
+    return not envelope or envelope(*old)
+
+
 def reshape_fits(before: Sequence[int], after: Sequence[int], target: Target) -> bool:
     """The toolkit makes a Transpose of a Reshape that only moves axes of length 1."""
-    if before[0] == after[0] or not target.enforces("transpose.size"):
+    if not target.enforces("transpose.size"):
         return True
+    if before[0] == after[0]:
+        return target.family not in chips.RV110X or _unit_axis_fits(before, after, target)
     return all(
         envelope(*before[1:])
         for perm, envelope in _ENVELOPES[target.family].items()

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto
 
-from sketches.cases.case import FULL, OPTIMIZE, case, without
+from sketches.cases.case import FULL, OPTIMIZE, RV1106, case, without
 from sketches.parts import GAIN, SIGNAL, SLOPES, deconv, flags, linear, op, positive, twin
 
 case("collapse-clamp relu", op("Max", 0.0), ends_with=["Conv", "Relu"])
@@ -174,4 +174,46 @@ case(
     "lift-scalar",
     lambda s, x: s.Cast(s.Greater(x, s.ReduceMean(x, keepdims=0)), to=1),
     platform="rk3588",
+)
+
+
+def softplus_with_guard(s, x, beta=1.0):
+    """As torch's newer exporter writes it."""
+    scaled = s.Mul(x, beta)
+    return s.Where(s.Greater(scaled, 20.0), x, s.Div(s.Softplus(scaled), beta))
+
+
+def one_hot(s, x, draw):
+    codes = draw(s, s.input(1, 16, 12, dtype="int32"))
+    return s.Add(x, s.MatMul(codes, s.noise(9, 20)))
+
+
+def compared_with_classes(s, ids):
+    return s.Cast(s.Equal(s.Unsqueeze(ids, [3]), np.arange(9, dtype="int32")), to=1)
+
+
+case("drop-softplus-guard", softplus_with_guard, ends_with=["Softplus"])
+case("drop-softplus-guard beta", lambda s, x: softplus_with_guard(s, x, 2.5), **RV1106)
+case("divide-computed-ones", lambda s, x: s.Reciprocal(s.Add(s.Sigmoid(x), 0.5)))
+case("divide-computed-ones row", lambda s, x: s.Div(s.noise(20), s.Softplus(x)), **RV1106)
+case(
+    "divide-computed-ones of a layer",
+    lambda s, x: s.Div(2.0, s.Conv(s.Sigmoid(x), np.ones((4, 16, 1, 1)))),
+)
+case("divide-layers-results", lambda s, x: s.Div(s.Exp(x), s.Exp(s.conv(x, 16, 16))), **RV1106)
+case(
+    "divide-layers-results inputs",
+    lambda s, x: s.Add(x, s.Div(s.input(12, 20), s.Softplus(s.input(12, 20)))),
+)
+for exponent in (-0.75, -0.5, 0.5, 1.5, -4 / 3):
+    case(
+        f"power-by-iteration {exponent:.2f}",
+        lambda s, x, exponent=exponent: s.Pow(s.Add(s.Mul(x, x), 1.0), exponent),
+        options={"toolkit": "2.3.2"},
+    )
+case("look-up-one-hot", lambda s, x: one_hot(s, x, compared_with_classes))
+case(
+    "multiply-table",
+    lambda s, x: one_hot(s, x, lambda s, ids: s.OneHot(ids, 9, [0.1, 1.0])),
+    **RV1106,
 )

@@ -118,3 +118,14 @@ def magnitude(s, x):
 
 
 case("magnitude-by-rotations", magnitude)
+
+
+def norm_by_moments(s, x):
+    """As Flax writes it."""
+    mean = s.ReduceMean(x, [1])
+    variance = s.Max(0.0, s.Sub(s.ReduceMean(s.Mul(x, x), [1]), s.Mul(mean, mean)))
+    factor = s.Mul(s.Reciprocal(s.Sqrt(s.Add(variance, 1e-6))), s.noise(16, 1, 1))
+    return s.Mul(s.Sub(x, mean), factor)
+
+
+case("read-flax-norm", norm_by_moments, options={"toolkit": "2.3.2"})

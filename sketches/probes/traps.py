@@ -21,6 +21,12 @@ def batched_lstm(s):
     return s.LSTM(s.Tanh(s.input(4, 5, 8)), *weights, hidden_size=8)
 
 
+def steps_as_columns(s):
+    weights = s.noise(1, 128, 19), s.noise(1, 128, 32), s.noise(1, 256)
+    steps = s.Reshape(s.LSTM(s.input(24, 1, 19), *weights, hidden_size=32), [1, 24, 1, 32])
+    return s.conv(s.Transpose(steps, perm=[0, 3, 2, 1]), 32, 8)
+
+
 def after(draw, *shape):
     """The operator behind a layer, and as the model's last."""
     return lambda: sketch(lambda s: draw(s, s.features(*shape)))
@@ -52,6 +58,20 @@ MISCOMPILED = {
     "dead-channel-padded": of_case("precompute-dead-channels"),
 }
 TRAPS = MISCOMPILED | {
+    "steps-swapped-by-reshape": lambda: sketch(steps_as_columns),
+    "moves-within-an-axis": after(
+        lambda s, x: s.conv(
+            s.Reshape(
+                s.Transpose(s.Reshape(x, [18, 40, 1, 30]), perm=[0, 3, 2, 1]), [2, 9, 1, 1200]
+            ),
+            9,
+            8,
+        ),
+        6,
+        120,
+        1,
+        30,
+    ),
     "div-of-planes": of_case("divide-layers-results"),
     "modulated-norm": of_case("isolate-layer norm"),
     "tensor-on-both-sides": of_case("isolate-factor"),

@@ -43,9 +43,20 @@ def _swaps_batch_and_channels(reshape: Node) -> object:
     if not (shapes := _shifted_batch(reshape)):
         return False
     before, after = (shape[2:] for shape in shapes)
-    # Behind an LSTM, it is merged with the next layer's Transpose, which fails at any size.
-    is_ragged = math.prod(before) % chips.CHANNEL_BLOCK
-    return before == after and (is_ragged or reshape.x.behind(*RESHAPES).made_by("LSTM"))
+    return before == after and math.prod(before) % chips.CHANNEL_BLOCK
+
+
+@avoid(
+    "steps-swapped-by-reshape",
+    " ".join(RESHAPES),
+    "the toolkit merges it with the next layer's Transpose, on the CPU",
+    "optimizer.batch",
+)
+def _swaps_the_steps_of_an_lstm(reshape: Node) -> object:
+    if not (shapes := _shifted_batch(reshape)):
+        return False
+    before, after = (shape[2:] for shape in shapes)
+    return before == after and reshape.x.behind(*RESHAPES).made_by("LSTM")
 
 
 @avoid(

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
-from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, permutation_of, slices_of
+from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, merged, permutation_of, slices_of
 from rknn_legalize.targets import chips
+from rknn_legalize.targets.concats import MOST_RAGGED_CHANNELS
 from rknn_legalize.targets.traps.register import avoid
 
 MOST_STEPS_APART = 12  # a linear layer, a scale, a mask and a Softmax, with the moves between them
@@ -37,6 +38,38 @@ def _reorders_one_tensor(concat: Node) -> object:
         return False
     other_axes_whole = y.size * whole.shape[axis] == whole.size * y.shape[axis]
     return y.size <= whole.size and other_axes_whole
+
+
+def gathered_axis(reshape: Node) -> int | None:
+    """The one axis of its result within which the Transpose before it moves values, if any."""
+    turn = reshape.x.made_by("Transpose")
+    if not turn or not (turn.x.made_by(*RESHAPES) or permutation_of(turn)[0]):
+        return None
+    sizes, order = merged(turn.x.shape, permutation_of(turn))
+    if len(order) < 2:
+        return None
+    ahead = sizes[0] if order[0] == 0 else 1
+    behind = sizes[-1] if order[-1] == len(order) - 1 else 1
+    shape = reshape.y.shape
+    for axis in range(len(shape)):
+        if not ahead % math.prod(shape[:axis]) and not behind % math.prod(shape[axis + 1 :]):
+            return axis
+    return None
+
+
+@avoid("moves-within-an-axis", " ".join(RESHAPES), "the toolkit makes a Gather of these moves")
+def _ends_a_reordering(reshape: Node) -> object:
+    """Along the channels that is a dense Conv, and along any other axis it runs on the CPU."""
+    axis, y = gathered_axis(reshape), reshape.y
+    is_small_conv = axis == 1 and y.rank == 4 and y.shape[1] <= MOST_RAGGED_CHANNELS
+    return axis is not None and not is_small_conv and y.dtype == FLOAT
+
+
+@avoid("moves-within-an-axis", "Expand", "the toolkit makes a Gather of these moves")
+def _repeats_between_reshapes(expand: Node) -> object:
+    is_reshaped = any(reader.kind in RESHAPES for reader in expand.y.readers)
+    is_map = expand.x.rank == 4 and expand.y.dtype == FLOAT
+    return is_map and is_reshaped and expand.x.made_by(*RESHAPES)
 
 
 def _channel_axis(x: Tensor) -> int:
