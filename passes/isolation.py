@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 from rknn_legalize.ir.builder import Builder
+from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.operators import ACTIVATIONS, RESHAPES
 from rknn_legalize.passes.blocks.maps import barrier, over_channels
@@ -43,7 +44,8 @@ def isolate_layer(node: Node, target: Target, b: Builder) -> list[Tensor]:
     """f(x) = f(1 x), so that the toolkit does not merge f with what comes before it"""
     norm = modulated_norm(node) if node.op in ("Add", "Mul") else None
     operand = norm or next(x for x in node.inputs if x.data is None)
-    shielded = barrier(b, operand)
+    is_move = node.op in ("Expand", *RESHAPES)  # which the toolkit takes across a plain barrier
+    shielded = barrier(b, operand, firm=is_move and not values_of(operand).masked)
     return b.copy(node, *(shielded if x is operand else x for x in node.inputs))
 
 

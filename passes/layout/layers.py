@@ -10,7 +10,7 @@ from rknn_legalize.ir.graph import FLOAT, Node, Tensor
 from rknn_legalize.ir.operators import RESHAPES, reduced_axes
 from rknn_legalize.ir.window import Axis, window_attributes, window_of
 from rknn_legalize.passes.blocks.maps import barrier, over_last_axis, pointwise
-from rknn_legalize.passes.blocks.patterns import linear_step
+from rknn_legalize.passes.blocks.patterns import linear_step, with_constant
 from rknn_legalize.passes.layout.layer import Layer, computed
 from rknn_legalize.passes.layout.layouts import (
     BATCH,
@@ -183,6 +183,13 @@ def _has_ragged_rows(left: Tensor) -> bool:
     return parts_heads and rows % chips.CHANNEL_BLOCK > 0
 
 
+def _is_a_scaled_part(right: Tensor) -> bool:
+    """As the keys of a fused layer are. Toolkit 2.3.2 raises as it moves the scale past the cut."""
+    step = right.behind(*RESHAPES).made_by("Add", "Sub", "Mul", "Div")
+    scaled = step and with_constant(step)
+    return bool(scaled and scaled[0].made_by("Slice", "Split"))
+
+
 class Product(Layer):
     """Of two computed tensors: [N, K, 1, rows] and [N, K, 1, columns] give [N, columns, 1, rows].
 
@@ -238,6 +245,8 @@ class Product(Layer):
         weighs_values = _is_softmax(left)
         if (has_constant and weighs_values) or _has_ragged_rows(left):
             left = barrier(b, left)
+        if _is_a_scaled_part(right):
+            right = barrier(b, right)
         y = b.MatMul(b.transpose(left, 0, 2, 3, 1), b.transpose(right, 0, 2, 1, 3))
         y = b.transpose(y, 0, 3, 1, 2)
         return [barrier(b, y) if has_constant and not weighs_values else y]

@@ -189,7 +189,7 @@ def _cheapest(start: Layout, end: Layout, target: Target) -> Route:
         first = _cheapest(start, _in_order(start), target)
         return first + _cheapest(_in_order(end), end, target)
     ends = shape_of(start), shape_of(end)
-    routes = (with_barriers(route, *ends) for route in _routes(one, other))
+    routes = (with_barriers(route, *ends, target) for route in _routes(one, other))
     return min(routes, key=lambda route: cost_of(route, *ends, target))
 
 

@@ -11,7 +11,7 @@ from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.graph import Tensor
 from rknn_legalize.ir.integers import round_up
 from rknn_legalize.legality.cost import POSITION_BLOCK
-from rknn_legalize.passes.blocks.maps import MAX_PIECES, barrier
+from rknn_legalize.passes.blocks.maps import MAX_PIECES, barrier, pool_barrier
 from rknn_legalize.passes.layout.layouts import (
     BATCH,
     CHANNELS,
@@ -123,6 +123,7 @@ class Barrier(NamedTuple):
     """An identity layer, since the toolkit would merge two Transposes into one of many axes."""
 
     view: Shape
+    is_pool: bool = False  # the toolkit moves a batch of rows into the height across any Conv
 
     @property
     def result(self) -> Shape:
@@ -132,6 +133,8 @@ class Barrier(NamedTuple):
         return 1
 
     def write(self, b: Builder, x: Tensor) -> Tensor:
+        if self.is_pool:
+            return pool_barrier(b, x)
         return barrier(b, x, firm=not values_of(x).masked)
 
 
@@ -170,7 +173,15 @@ def _would_turn_a_column(one: Step | None, other: Step | None) -> bool:
     return is_turn and isinstance(other, Cut) and other.result[WIDTH] == 1
 
 
-def with_barriers(route: Route, start: Shape, end: Shape) -> Route:
+def _would_turn_too_many_rows(one: Step | None, other: Step | None, target: Target) -> bool:
+    """With the batch back in the height, the Transpose of the matrices is one of a whole map."""
+    if not isinstance(one, Turn) or one.perm != BATCH_TO_ROWS or not other or not _is_matrix(other):
+        return False
+    batch, channels, _, width = other.view
+    return not transpose_fits((1, channels, batch, width), CHANNELS_TO_COLUMNS, target)
+
+
+def with_barriers(route: Route, start: Shape, end: Shape, target: Target) -> Route:
     """With a Barrier wherever the toolkit would make something else of two steps."""
     result: Route = []
     for one, other in pairwise((None, *route, None)):
@@ -183,7 +194,7 @@ def with_barriers(route: Route, start: Shape, end: Shape) -> Route:
             or _would_merge(one, other)
             or _would_turn_a_column(one, other)
         ):
-            result.append(Barrier(after))
+            result.append(Barrier(after, _would_turn_too_many_rows(one, other, target)))
         if other:
             result.append(other)
     return result

@@ -19,7 +19,7 @@ from rknn_legalize.targets import boards
 SCRIPT = Path("convert.py")
 REPORTS = ("report.json", "report.html")
 _TAKEN = {
-    *"selftest convert numpy onnxruntime rknnlite rknn chip port ports link prepare".split(),
+    *"selftest convert numpy onnxruntime rknnlite rknn chip port ports link prepare failure noted".split(),
     *"stdint stddef stdio stdlib features timespec tm".split(),
     *sys.stdlib_module_names,
     *keyword.kwlist,
@@ -92,6 +92,7 @@ def board_files(
         "platform": recipe.target.platform,
         "toolkit": toolkit,
         "is_zero_copy": is_zero_copy,
+        "plane_alignment": boards.PLANE_ALIGNMENT,
         "library": boards.runtime_library(family),
         "compiler": boards.cross_compiler(family),
         "inputs": library.inputs,

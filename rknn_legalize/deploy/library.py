@@ -17,6 +17,7 @@ from rknn_legalize.formats.tidy import HALVES
 from rknn_legalize.ir.folding import Evaluate
 from rknn_legalize.ir.graph import FLOAT, Tensor
 from rknn_legalize.passes.blocks.maps import map_shape
+from rknn_legalize.targets import boards
 
 
 @dataclass(frozen=True)
@@ -159,13 +160,13 @@ class Library:
         buffer.count = max(buffer.count, tensor.size)
         return f"model->{buffer.name}"
 
-    def _normalizing(self, argument: Argument, tensor: Tensor) -> list[str]:
-        """For a host part that reads pixels."""
-        pixels, array = self.program.pixels[argument.port], self._buffer(argument.port, tensor)
+    def _normalizing(self, argument: Argument, tensor: Tensor, array: str, axis: int) -> list[str]:
+        """From pixels to floats, whose channels are on `axis`."""
+        pixels = self.program.pixels[argument.port]
         channels = tensor.shape[pixels.axis]
         plane = tensor.size // tensor.shape[0] // channels
         place = f"(i / {plane * channels} * {channels} + c) * {plane} + i / {channels} % {plane}"
-        place = place if pixels.axis == 1 else "i"
+        place = place if axis == 1 else "i"
         mean, std = (", ".join(map(text.literal, each)) for each in (pixels.mean, pixels.std))
         return [
             f"for (size_t i = 0; i < {tensor.size}; i++) {{",
@@ -195,8 +196,9 @@ class Library:
         read_by_host = {n for part in parts if part is not size.main for n in inputs_of(part)}
         for each in self.inputs:
             if each.port in pixels and (each.port in read_by_host or each.port in size.outputs):
-                steps.before += self._normalizing(each, size.inputs[each.port])
-                places[each.port] = self._buffer(each.port, size.inputs[each.port])
+                tensor, axis = size.inputs[each.port], pixels[each.port].axis
+                places[each.port] = self._buffer(each.port, tensor)
+                steps.before += self._normalizing(each, tensor, places[each.port], axis)
         steps.before += [self._call("head", index, size.head, places)] if size.head else []
         for name, tensor in inputs_of(size.main).items():
             axis = pixels[name].axis if name in pixels else 1
@@ -205,8 +207,14 @@ class Library:
                 if axis > 1
                 else tensor.shape
             )
-            steps.ports.append(ChipPort(name, shape, name in pixels))
-            steps.chip_inputs.append(given[name] if name in pixels else places[name])
+            is_bytes = name in pixels and boards.takes_bytes(self.program.recipe.target.family)
+            array = given[name] if name in pixels else places[name]
+            if name in pixels and not is_bytes:
+                argument = next(each for each in self.inputs if each.port == name)
+                array = self._buffer(f"{name}, in planes", tensor)
+                steps.before += self._normalizing(argument, tensor, array, axis=1)
+            steps.ports.append(ChipPort(name, shape, is_bytes))
+            steps.chip_inputs.append(array)
         for name, tensor in outputs_of(size.main).items():
             steps.ports.append(ChipPort(name, tensor.shape, False))
             steps.chip_outputs.append(places[name])

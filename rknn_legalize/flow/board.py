@@ -4,17 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rknn_legalize.emulator.transcript import NativePort
 from rknn_legalize.errors import UsageError
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.recipes import pixels_of
 from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.formats.pixels import Pixels
 from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.integers import ceil_div
 from rknn_legalize.ir.operators import MOVES
 from rknn_legalize.precision.levels import scale_and_zero_point
 from rknn_legalize.records import Port
 from rknn_legalize.targets import Target, boards
 from rknn_legalize.targets.chips import PICTURE_CHANNELS
+from rknn_legalize.toolkit.log import Log
 from rknn_legalize.toolkit.runner import Build
 
 ON_GRID = 0.01  # of a step, by which float32 may miss a level
@@ -30,22 +33,35 @@ def require_calibration(job: Job, target: Target) -> None:
             )
 
 
-def _laid_out(port: Port, target: Target, pixels: Pixels | None) -> None:
+def _laid_out(port: Port, target: Target, pixels: Pixels | None, log: Log) -> None:
     """As the calls in docs/board.md meet a map."""
     if pixels and pixels.axis == 3:
-        port.layout = "NHWC"
-        channels = port.shape[3]
+        batch, height, width, channels = port.shape
     else:
         batch, channels, height, width = port.shape
-        is_narrow = port.role == "input" and channels in PICTURE_CHANNELS
-        if boards.is_zero_copy(target.family) and not is_narrow:
-            port.layout = "NC1HWC2"
-        elif port.role == "input":
-            port.shape, port.layout = [batch, height, width, channels], "NHWC"
-        else:
-            port.layout = "NCHW"
-    if port.layout == "NHWC":
+    *_, block = log.native_shapes.get(port.name, [None])
+    is_narrow = channels in PICTURE_CHANNELS or block == channels <= max(PICTURE_CHANNELS)
+    is_zero_copy = boards.is_zero_copy(target.family)
+    if port.role == "input" and (pixels or is_narrow or not is_zero_copy):
+        port.shape, port.layout = [batch, height, width, channels], "NHWC"
         port.row_alignment = boards.row_alignment(target.family)
+    elif not is_zero_copy or port.name in log.planar_ends:
+        port.layout = "NCHW"
+    else:
+        port.layout = "NC1HWC2"
+    if block:  # the log's own count of blocks includes room to work in
+        port.native_shape = [batch, ceil_div(channels, block), height, width, block]
+
+
+def _as_the_runtime_says(port: Port, native: NativePort, is_kept: bool) -> None:
+    """The scales of a build that is not kept are of no use."""
+    port.dtype = native.dtype
+    if native.layout != "UNDEFINED" and len(port.shape) == 4:
+        port.layout = native.layout
+    if native.layout == "NC1HWC2" and port.native_shape:
+        port.native_shape[1], port.native_shape[4] = native.shape[1], native.shape[4]
+    if is_kept:
+        port.scale, port.zero_point = native.scale, native.zero_point
 
 
 def _stored_levels(port: Port, tensor: Tensor) -> tuple[float, int] | None:
@@ -90,13 +106,9 @@ def _port(
     dtype = build.log.end_types.get(name, expected) if build else expected
     port = Port(role, index, name, list(tensor.shape), "as in ONNX", dtype)
     if tensor.rank == 4:
-        _laid_out(port, target, pixels)
+        _laid_out(port, target, pixels, build.log if build else Log())
     if pixels:
-        port.pixels, port.channel_order = True, pixels.order
-    if build and tensor.rank == 4:
-        port.native_shape = build.log.native_shapes.get(name)
-        if port.layout == "NC1HWC2" and name in build.log.planar_ends:
-            port.layout = "NCHW"
+        port.pixels, port.channel_order = boards.takes_bytes(target.family), pixels.order
     if build and is_kept and dtype == "int8" and (levels := _levels(port, tensor, build)):
         port.scale, port.zero_point = levels
     return port
@@ -113,6 +125,10 @@ def describe(job: Job, target: Target, attempt: Attempt) -> None:
         for role, pairs in ends.items()
         for index, (name, tensor) in enumerate(pairs)
     ]
+    transcript = attempt.build and attempt.build.transcript
+    if transcript and not transcript.errors:
+        for port, native in zip(report.ports, transcript.ports, strict=True):
+            _as_the_runtime_says(port, native, is_kept=bool(attempt.result.rknn))
     if not attempt.result.rknn:
         return
     head = attempt.result.before

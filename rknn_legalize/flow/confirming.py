@@ -8,7 +8,7 @@ from functools import cached_property
 from rknn_legalize.errors import VerificationError
 from rknn_legalize.flow import memory
 from rknn_legalize.flow.arranging import Arranger
-from rknn_legalize.flow.deploying import board_folder
+from rknn_legalize.flow.deploying import board_folder, try_selftest
 from rknn_legalize.flow.divisions import output_parts
 from rknn_legalize.flow.exams import Exams
 from rknn_legalize.flow.job import Job, sdk_for
@@ -169,6 +169,8 @@ def confirmed(job: Job, target: Target, exams: Exams, attempt: Attempt) -> Attem
         if failing:
             result.region = anonymous(search.regions(attempt).cut(failing)[0])
         _believe(report, result.main, build, compiler, failing[-1] if failing else None)
+        if result.board:
+            try_selftest(job, compiler, result)
         attempt.build = build
     return attempt
 
@@ -224,7 +226,7 @@ def _within_memory(search: Search, attempt: Attempt, build: Build) -> tuple[Atte
             break
         other = verified(job, target, plan)
         built = _built(job, search.compiler, other, "a form that needs less memory")
-        if not built.runs_on(target) or built.log.memory_bytes >= build.log.memory_bytes:
+        if not built.runs_on(target) or built.memory_bytes >= build.memory_bytes:
             break
         attempt, build = other, built
     return attempt, build

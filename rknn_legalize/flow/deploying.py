@@ -16,10 +16,13 @@ from rknn_legalize.flow.divisions import output_parts
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.recipes import program_for
 from rknn_legalize.flow.remainders import add_host_samples
+from rknn_legalize.flow.result import Result
 from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.formats.folders import require_free
 from rknn_legalize.formats.samples import spread
+from rknn_legalize.partition.sharing import host_instructions
 from rknn_legalize.precision.exam import Run, streamed
+from rknn_legalize.records import Finding
 from rknn_legalize.toolkit.compiler import Compiler
 from rknn_legalize.toolkit.runner import Build
 
@@ -84,6 +87,24 @@ def board_folder(job: Job, compiler: Compiler, attempt: Attempt, build: Build) -
     for own_job, own in zip(jobs, (attempt, *attempt.others), strict=True):
         _compare_host_parts(own_job, own, library)
     attempt.report.host_buffer_bytes = library.buffer_bytes
+    attempt.report.host_instructions = host_instructions(attempt.parts, job.pixels)
     with program.simulated(compiler.toolkit, job.runtime) as run:
         steps = [step for size, each in enumerate(jobs) for step in _steps(each, size, run)]
     return board_files(library, build.file, compiler.toolkit.version, output_parts(job), steps)
+
+
+def try_selftest(job: Job, compiler: Compiler, result: Result) -> None:
+    """Makes its calls in the runtime library, if that can be asked."""
+    report, emulator = result.report, compiler.toolkit.emulator_for(compiler.target)
+    if not emulator or not report.runtime:
+        return
+    job.options.announce("Running the self-test in the runtime library")
+    errors = emulator.try_selftest(result.board, name_for(job.name), compiler.target).errors
+    report.runtime.ran_selftest = not errors
+    if errors:
+        message = f"the self-test fails in the runtime library: {errors[-1]}"
+        advice = "--rknn writes the file alone, which the library does run"
+        report.findings.append(
+            Finding("runtime.selftest", "error", "model", "", "", message, advice)
+        )
+        report.runtime.errors, report.fits = errors[:4], False

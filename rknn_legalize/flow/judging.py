@@ -101,7 +101,7 @@ class Judge:
 
     def fits_memory(self, judged: Judged) -> bool:
         build, limit = judged.build, self.job.options.memory_bytes
-        return not limit or build.file_bytes + build.log.memory_bytes <= limit
+        return not limit or build.file_bytes + build.memory_bytes <= limit
 
     def is_better(self, one: Judged, other: Judged) -> bool:
         """Of two that suffice, the cheaper. Otherwise accuracy is traded against cost."""

@@ -76,11 +76,9 @@ def planned(job: Job, target: Target, plan: Plan) -> Plan:
 
 def corrected(job: Job, target: Target, attempt: Attempt, build: Build) -> Plan:
     room = job.options.memory_bytes - build.log.weight_bytes - build.command_bytes
-    if build.log.memory_bytes <= room:
+    if build.memory_bytes <= room:
         return attempt.plan
-    return _shrunk(
-        job, target, attempt, room * _cost(attempt).memory_bytes / build.log.memory_bytes
-    )
+    return _shrunk(job, target, attempt, room * _cost(attempt).memory_bytes / build.memory_bytes)
 
 
 def time_loading(cost: Cost, build: Build) -> None:
@@ -96,7 +94,7 @@ def judge(job: Job, target: Target, attempt: Attempt, build: Build | None) -> No
             cost,
             weight_bytes=build.log.weight_bytes,
             command_bytes=build.command_bytes,
-            memory_bytes=build.log.memory_bytes,
+            memory_bytes=build.memory_bytes,
         )
     report_on(report, attempt.graph, target, job.options.memory_bytes, cost)
 

@@ -10,6 +10,7 @@ from rknn_legalize.ir.window import CONVOLUTIONS
 from rknn_legalize.partition.parts import Parts
 from rknn_legalize.passes.blocks.patterns import linear_step
 from rknn_legalize.rewrite.decisions import Share
+from rknn_legalize.targets.runtimes import INSTRUCTIONS_PER_CYCLE
 
 Test = Callable[[Node], bool]
 _COPIES = MOVES | {"Concat", "Cast"}
@@ -23,8 +24,8 @@ _PRODUCTS = (*CONVOLUTIONS, "MatMul", "Gemm")
 _COMPRESSING = ("Sqrt", "Log", "Pow")  # these end a spectrum, whose squares int8 cannot hold
 _SHRINKING = ("Add", "GlobalAveragePool", "ReduceMean", "ReduceSum")
 MOST_AXES = 4  # of a port
-# Guesses for a Cortex-A7, in cycles for each value. They only rank candidates.
-STEP_CYCLES, FUNCTION_CYCLES, PACKING_CYCLES = 2, 30, 3
+# For each value or multiplication, on 32-bit ARM under emulation: python -m benchmarks.runtime.
+INSTRUCTIONS = {"arithmetic": 7, "product": 8, "function": 60, "packing": 33}
 
 
 def _variables(node: Node) -> list[Tensor]:
@@ -158,16 +159,21 @@ def multiplications(node: Node) -> int:
     return node.y.size * node.x.shape[0 if node.attrs.get("transA") else -1]
 
 
-def host_cycles(parts: Parts, pixels: Collection[str]) -> int:
+def host_instructions(parts: Parts, pixels: Collection[str]) -> int:
     """An estimate, for its parts and for packing the chip's inputs and outputs."""
     ports = [t for t in (*parts.main.inputs, *parts.main.outputs) if t.name not in pixels]
-    cycles = PACKING_CYCLES * sum(tensor.size for tensor in ports)
+    total = INSTRUCTIONS["packing"] * sum(tensor.size for tensor in ports)
     for node in (node for part in (parts.head, parts.tail) if part for node in part.nodes()):
         values = max(tensor.size for tensor in (*node.outputs, *_variables(node)))
         if node.kind in _PRODUCTS:
-            cycles += STEP_CYCLES * multiplications(node)
+            total += INSTRUCTIONS["product"] * multiplications(node)
         elif node.kind in _ARITHMETIC | EXACT_TESTS | {"Concat"} or node.kind.startswith("Reduce"):
-            cycles += STEP_CYCLES * values
+            total += INSTRUCTIONS["arithmetic"] * values
         elif node.kind not in MOVES:
-            cycles += FUNCTION_CYCLES * values
-    return cycles
+            total += INSTRUCTIONS["function"] * values
+    return total
+
+
+def host_cycles(parts: Parts, pixels: Collection[str]) -> int:
+    """The same time, in the NPU's cycles."""
+    return host_instructions(parts, pixels) // INSTRUCTIONS_PER_CYCLE

@@ -11,6 +11,7 @@ from rknn_legalize.records import (
     SplitOutput,
     megabytes,
 )
+from rknn_legalize.targets import PLATFORMS, boards
 
 BOARD = "Figures are estimates; nothing was measured on a board."
 
@@ -68,6 +69,24 @@ def by_rule(rewrites: Iterable[Rewrite]) -> list[list[Rewrite]]:
     return sorted(groups.values(), key=lambda group: not group[0].limit)
 
 
+def _about(estimate: int) -> str:
+    """To two digits, since it is no count."""
+    return f"about {float(f'{estimate:.2g}'):,.0f}" if estimate else "0"
+
+
+def _processor_rows(report: Report, columns: int) -> list[tuple[str, ...]]:
+    """The CPU's work, to which the compiler gives no cycles."""
+    builds = (report.compiled_before, report.compiled)[-columns:]
+    rows: list[tuple[str, ...]] = []
+    if any(build and build.cpu_instructions for build in builds):
+        cells = (_about(e.cpu_instructions) if e and e.outcome == "built" else "" for e in builds)
+        rows.append(("CPU layers: estimated instructions", *cells))
+    if report.host_instructions:
+        blank = [""] * (columns - 1)
+        rows.append(("host's C: estimated instructions", *blank, _about(report.host_instructions)))
+    return rows
+
+
 def cost_rows(report: Report) -> list[tuple[str, ...]]:
     """A label, and a cell for before and for after."""
     costs = [cost for cost in (report.cost_before, report.cost_after) if cost]
@@ -78,6 +97,13 @@ def cost_rows(report: Report) -> list[tuple[str, ...]]:
         ("working memory", *(megabytes(cost.memory_bytes) for cost in costs)),
         ("load from eMMC / SD", *(f"{c.load_ms_emmc:.0f} / {c.load_ms_sd:.0f} ms" for c in costs)),
     ]
+    if not report.compiled and any(cost.cpu_instructions for cost in costs):
+        rows.append(
+            (
+                "CPU layers: estimated instructions",
+                *(_about(cost.cpu_instructions) for cost in costs),
+            )
+        )
     if report.compiled:
         builds = (report.compiled_before, report.compiled)[-len(costs) :]
         for label, field in (
@@ -94,6 +120,11 @@ def cost_rows(report: Report) -> list[tuple[str, ...]]:
                 if build
             ]
             rows.append((f"compiler: {label}", *[""] * (len(costs) - len(cells)), *cells))
+            if field == "cycles":
+                rows += _processor_rows(report, len(costs))
+    if report.runtime and report.runtime.pool_bytes:
+        blank = [""] * (len(costs) - 1)
+        rows.append(("runtime: memory in all", *blank, megabytes(report.runtime.pool_bytes)))
     return rows
 
 
@@ -180,11 +211,29 @@ def candidate_rows(search: AccuracySearch) -> list[tuple[str, ...]]:
     ]
 
 
+def _runtime_standing(report: Report) -> str:
+    if not boards.has_public_runtime(PLATFORMS[report.platform]):
+        return f"The runtime of {report.platform} cannot be asked without a board."
+    if not (trial := report.runtime):
+        is_built = not report.compiled or report.compiled.outcome == "built"
+        return "The runtime was not asked" + ("; --sdk DIR does that." if is_built else ".")
+    library = f"Runtime {trial.version}" if trial.version else "The runtime"
+    if trial.errors:
+        return f"{library} was asked, under emulation, and failed."
+    subject = "it and its self-test" if trial.ran_selftest else "it"
+    return f"{library} was asked, and ran {subject} under emulation."
+
+
 def standing(report: Report) -> str:
-    """Whether the verdict is a prediction or the compiler's, and for which release."""
+    """Whether the verdict is a prediction, the compiler's or the runtime's, and for which release."""
     subject, toolkit = "The fit" if report.fits else "This", f"rknn-toolkit2 {report.toolkit}"
     if report.compiled:
-        return f"{subject} was confirmed by a build with {toolkit}."
+        return f"{subject} was confirmed by a build with {toolkit}. {_runtime_standing(report)}"
+    if boards.has_public_runtime(PLATFORMS[report.platform]):
+        return (
+            f"{subject} is predicted for {toolkit}, and the runtime was not asked; "
+            "--confirm builds the model to be sure, and with --sdk DIR runs it."
+        )
     return f"{subject} is predicted for {toolkit}; --confirm builds the model to be sure."
 
 

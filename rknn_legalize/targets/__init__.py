@@ -52,7 +52,9 @@ class Target:
     def of(
         cls, platform: str, precision: str | None = None, toolkit: str | None = None
     ) -> "Target":
-        if (name := platform.strip().lower()) not in PLATFORMS:
+        if (name := platform.strip().lower()) in chips.NEEDING_RKNN3:
+            raise UsageError(f"{name} needs RKNN3, another toolkit; this tool is for rknn-toolkit2")
+        if name not in PLATFORMS:
             raise unknown("platform", name, PLATFORMS)
         possible = precisions_of(PLATFORMS[name])
         if (chosen := chips.precision_named(precision or possible[0])) not in possible:

@@ -20,12 +20,18 @@ def _luckfox(chip: str, ram: str, megabytes: int) -> Pool:
 # RK_BOOTARGS_CMA_SIZE in github.com/LuckfoxTECH/luckfox-pico. None was found for other chips.
 POOLS = {"rv1103": _luckfox("rv1103", "64", 24), "rv1106": _luckfox("rv1106", "128 or 256", 66)}
 _ROW_ALIGNMENT = {"rv1106": 16, "rv1103b": 8, "rk2118": 4}
+PLANE_ALIGNMENT = 4  # measured: positions of a plane of NC1HWC2, unless it has only one
 _ZERO_COPY = (*RV110X, "rk2118")
 
 
 def row_alignment(family: str) -> int | None:
     """The multiple of pixels to which a picture's rows are padded, where the program must."""
     return _ROW_ALIGNMENT.get(family)
+
+
+def takes_bytes(family: str) -> bool:
+    """Whether pixels can be bound as uint8. RK2118's operator list has only float16 inputs."""
+    return family != "rk2118"
 
 
 def runtime_library(family: str) -> str:
@@ -36,7 +42,9 @@ def cross_compiler(family: str) -> str:
     """What Rockchip's own demos are built with. RK2118's comes with its system SDK."""
     if family in RV110X:
         return "arm-rockchip830-linux-uclibcgnueabihf-gcc"
-    return "YOUR_CROSS_GCC" if is_zero_copy(family) else "aarch64-linux-gnu-gcc"
+    if is_zero_copy(family):
+        return "YOUR_CROSS_GCC"
+    return "gcc-linaro-6.3.1-2017.05-x86_64_aarch64-linux-gnu/bin/aarch64-linux-gnu-gcc"
 
 
 def switches_sizes(family: str) -> bool:

@@ -16,6 +16,7 @@ FAMILIES = {
 }
 
 PLATFORMS = {chip: family for family, members in FAMILIES.items() for chip in members}
+NEEDING_RKNN3 = ("rk1820", "rk1828", "rk3572")  # by github.com/airockchip/rknn3-toolkit
 EXAMPLE = "rv1103b"  # the chip that messages show in a command
 RV110X = ("rv1103b", "rv1106")
 PRECISIONS = ("int8", "fp16")

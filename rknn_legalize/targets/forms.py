@@ -222,7 +222,7 @@ def form_of(node: Node) -> str:
 def decomposes_norms(target: Target) -> bool:
     """With no Sqrt, a norm on the CPU runs only where the toolkit happens to fuse all of it.
 
-    It also takes 120 instructions for each value, and our form 1,100 for each mean.
+    It also takes 130 instructions for each value, and our form about 1,000 for each mean.
     """
     return target.placement(LAYER_NORM) != "npu" and target.placement(SQRT) == "none"
 

@@ -31,18 +31,18 @@ STOCK_LAYERS = frozenset(("Exp", "Gather", "Reshape", "ScatterND"))
 
 # For each value of a layer's largest tensor, counted under emulation. Others take the median.
 INSTRUCTIONS_PER_VALUE = {
-    "Div": 1100,
+    "Div": 1200,
     "exSoftmax13": 170,
-    "exNorm": 120,
-    "Exp": 100,
-    "ScatterND": 55,
+    "exNorm": 130,
+    "Exp": 110,
+    "ScatterND": 40,
     "Gather": 40,
     "ReduceMax": 25,
     "Reshape": 8,
 }
 USUAL_INSTRUCTIONS_PER_VALUE = 80
 INSTRUCTIONS_PER_LAYER = 5_000
-# Assumed: the core runs at about twice the NPU's clock, and at one instruction a cycle.
+# Assumed: the core's clock is over twice the NPU's, and it finishes under one instruction a cycle.
 INSTRUCTIONS_PER_CYCLE = 2
 HAND_OVER_CYCLES = 50_000  # a guess, since the driver's round trip cannot be emulated
 

@@ -61,6 +61,13 @@ class Build:
         """The register commands. The log's totals leave them out, and the file holds them."""
         return max(self.file_bytes - self.log.weight_bytes, 0)
 
+    @property
+    def memory_bytes(self) -> int:
+        """To work in. If the runtime was asked, all that it took besides the file's content."""
+        if self.transcript and self.transcript.pool_bytes:
+            return max(self.transcript.pool_bytes - self.file_bytes, 0)
+        return self.log.memory_bytes
+
     def cpu_instructions(self, target: Target) -> int:
         """An estimate. The compiler gives CPU layers no cycles."""
         on_cpu = (layer for layer in self.log.layers if layer.device != "NPU")

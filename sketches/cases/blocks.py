@@ -147,3 +147,13 @@ case("einsum-as-matmul weights", lambda s, x: s.Einsum(s.noise(5, 12), x, equati
 case("write-out-states", first_state_alone, shape=STEPS, **FULL)
 case("split-directions", two_way_gru, shape=(4, 3, 8), options=without("unroll-recurrence"), **FULL)
 case("dot-as-sum", lambda s, x: s.MatMul(x, s.features(1, 16, 20, 1)), **RV1106)
+
+
+def scaled_keys(s, x):
+    """Of one layer for the queries and the keys, as in SAM."""
+    parts = (s.Slice(x, [start], [start + 96], [1]) for start in (0, 96))
+    queries, keys = (s.Mul(s.Reshape(part, [3, 32, 256]), 0.4) for part in parts)
+    return s.MatMul(s.Transpose(queries, perm=[0, 2, 1]), keys)
+
+
+case("lay-out scaled keys", scaled_keys, shape=(1, 288, 16, 16), platform="rv1106")
