@@ -67,10 +67,8 @@ def outcome(build: Build) -> str:
 
 def placement(result: str, form: str, target: Target) -> str:
     layers = set(result.removesuffix("!").split("+")) - {"npu"}
-    is_newer_than_library = (
-        layers - target.older_releases[0].cpu_layers if target.older_releases else ()
-    )
-    if not layers <= target.cpu_layers or (result.endswith("!") and not is_newer_than_library):
+    is_refused = result.endswith("!") and layers.isdisjoint(target.newest_cpu_layers)
+    if is_refused or not layers <= target.cpu_layers:
         return "none"
     incidental = {"Reshape", "Transpose"} - {form.split()[0]}  # from the specimen's own layout
     return "cpu" if layers - incidental else "npu"

@@ -6,7 +6,7 @@ from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import largest_divisor
-from rknn_legalize.ir.operators import pad_value, pads_of, permutation_of, slices_of
+from rknn_legalize.ir.operators import RESHAPES, pad_value, pads_of, permutation_of, slices_of
 from rknn_legalize.passes.blocks.maps import (
     MODERATE_WIDTH,
     SHUFFLES,
@@ -108,7 +108,7 @@ def pad_as_concat(node: Node, target: Target, b: Builder) -> Tensor:
     """Pad(x, c) = Concat(c, x, c)"""
     pads, y = pads_of(node), node.x
     require(pads and min(map(min, pads)) >= 0, NOT_CONSTANT)
-    if y.made_by("Transpose") and max(y.shape) > MODERATE_WIDTH:
+    if (turn := y.behind(*RESHAPES).made_by("Transpose")) and max(turn.y.shape) >= MODERATE_WIDTH:
         y = barrier(b, y, firm=not values_of(y).masked)  # or it merges that with the moves behind
     for axis, pair in enumerate(pads or ()):
         y = joined_with_padding(b, y, axis, pair, node)

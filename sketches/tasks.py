@@ -39,3 +39,10 @@ def pictures(count=10, height=24, width=36):
 
 def noise_for(model, count=12):
     return [feeds_for(model, seed) for seed in range(count)]
+
+
+def maps(s):
+    """Inputs that are no pixels, and outputs, whose planes and rows all need padding."""
+    wide, narrow = s.input(1, 20, 5, 7), s.input(1, 3, 5, 7)
+    x = s.Relu(s.Add(s.conv(wide, 20, 24, (3, 3), pads=[1] * 4), s.conv(narrow, 3, 24)))
+    return [s.conv(x, 24, 18, (1, 3)), s.Softmax(s.conv(x, 24, 20), axis=1)]

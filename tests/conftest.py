@@ -1,15 +1,22 @@
+import functools
 import importlib.util
 import os
 import sys
 from unittest import mock
 
+import onnx
 import pytest
 
+from rknn_legalize import legalize
+from rknn_legalize.emulator.sdk import Sdk
 from rknn_legalize.toolkit.runner import Toolkit, installed_version
+from tests.programs import options_for
 
 # Taken away, since it would choose the release for the tests that name none.
 TOOLKIT_PYTHON = os.environ.pop("RKNN_TOOLKIT_PYTHON", None) or os.environ.get("TESTED_TOOLKIT")
 os.environ["TESTED_TOOLKIT"] = TOOLKIT_PYTHON or ""  # for the workers of pytest-xdist
+SDK = os.environ.pop("RKNN_SDK", None) or os.environ.get("TESTED_SDK")
+os.environ["TESTED_SDK"] = SDK or ""
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -38,6 +45,31 @@ def toolkit_python():
 
 
 @pytest.fixture(scope="session")
+def sdk_folder():
+    return SDK or pytest.skip("RKNN_SDK names no copy of the SDK")
+
+
+@pytest.fixture(scope="session")
+def sdk(sdk_folder):
+    return Sdk.at(sdk_folder)
+
+
+@pytest.fixture(scope="session")
 def toolkit(toolkit_python):
-    with Toolkit(toolkit_python, timeout=120) as running:
+    """With RKNN_SDK, each of its builds for RV110x is run in the runtime library too."""
+    with Toolkit(toolkit_python, timeout=120, sdk=SDK and Sdk.at(SDK)) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def deployed(tmp_path_factory, toolkit_python):
+    @functools.cache
+    def deploy(model, platform):
+        folder = tmp_path_factory.mktemp("deployed")
+        onnx.save(model(), path := folder / f"{model.__name__}.onnx")
+        options = options_for(model) | {"toolkit_python": toolkit_python}
+        result = legalize(path, platform, deploy=folder / "board", **options)
+        assert result.report.fits, result.report.errors
+        return result, folder / "board"
+
+    return deploy

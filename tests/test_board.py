@@ -1,13 +1,12 @@
 """--deploy: the folder, and its C against a stand-in for the runtime."""
 
-import functools
+import ast
 import importlib.util
-import os
 import shutil
 import subprocess
 import sys
 import types
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -17,62 +16,20 @@ import soundfile
 from rknn_legalize import UsageError, legalize
 from rknn_legalize.cli import main
 from sketches import tasks
-from sketches.sketch import evaluate, sketch
+from sketches.sketch import evaluate
+from tests.programs import (
+    AWKWARD,
+    detector,
+    fixed_point_maps,
+    listener,
+    maps,
+    options_for,
+    reader,
+    selftest,
+)
 from tests.standin.board import HERE, STRICT, Chip, compiled, run_on_board
 
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is absent")
-AWKWARD = 'a */ "b"\\\n??/ %s """'
-
-
-def detector():
-    model = sketch(tasks.detector)
-    model.graph.output[0].name = model.graph.node[-1].output[0] = AWKWARD
-    return model
-
-
-def listener():
-    return sketch(tasks.listener)
-
-
-def reader():
-    def draw(s):
-        x = s.Relu(s.conv(s.input(1, 3, 8, "W"), 3, 16, (8, 2), strides=[1, 2]))
-        return s.Softmax(s.Transpose(s.Squeeze(s.conv(x, 16, 7), [2]), perm=[0, 2, 1]), axis=2)
-
-    model = sketch(draw, typed=False)
-    model.graph.output[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(1, [1, "T", 7]))
-    return model
-
-
-def options_for(model):
-    if model is listener:
-        clip = np.random.default_rng(0).normal(size=(60, 1, 64)).astype("f")
-        states = {"in1": listener().graph.output[1].name}
-        return {"data": [{"in0": window} for window in clip], "states": states}
-    if model is reader:
-        shapes = {"in0": [[1, 3, 8, width] for width in (16, 40)]}
-        return {"data": tasks.pictures(10, 8, 40), "std": 255, "input_shapes": shapes}
-    return {"data": tasks.pictures(), "std": 255}
-
-
-@pytest.fixture(scope="module")
-def deployed(tmp_path_factory, toolkit_python):
-    @functools.cache
-    def deploy(model, platform):
-        folder = tmp_path_factory.mktemp("deployed")
-        onnx.save(model(), path := folder / f"{model.__name__}.onnx")
-        options = options_for(model) | {"toolkit_python": toolkit_python}
-        result = legalize(path, platform, deploy=folder / "board", **options)
-        assert result.report.fits, result.report.errors
-        return result, folder / "board"
-
-    return deploy
-
-
-def selftest(result, folder, headers=HERE):
-    sources = [folder / "selftest.c", folder / f"{result.name}.c"]
-    program = compiled(sources, folder.parent / "selftest", headers)
-    return [program, folder / f"{result.name}.rknn", folder / "selftest.bin"]
 
 
 def lowest_decibels(outcome):
@@ -103,6 +60,11 @@ class Remembering(Chip):
         (listener, "rv1106"),
         (listener, "rk3566"),
         (reader, "rk3588"),
+        (maps, "rv1103b"),
+        (maps, "rv1106"),
+        (maps, "rk2118"),
+        (maps, "rk3588"),
+        (fixed_point_maps, "rv1106"),
     ],
 )
 def test_c_gives_the_simulators_answers_and_reports_each_failure(
@@ -117,6 +79,50 @@ def test_c_gives_the_simulators_answers_and_reports_each_failure(
     for failing in sorted({*early, *late} & set(range(len(passed.calls)))):
         failed = run_on_board(command, [result], toolkit, failing, Remembering)
         assert failed.status == 2 and "FAILED" in failed.output, passed.calls[failing]
+
+
+@pytest.mark.parametrize(
+    ("model", "platform", "right", "wrong"),
+    [
+        (maps, "rk3588", "to[column * rows + row]", "to[row * columns + column]"),
+        (maps, "rv1106", "(plane + unit - 1) / unit * unit", "plane + 0 * unit"),
+        (maps, "rv1106", "attr->w_stride ? attr->w_stride : port->width", "port->width"),
+        (fixed_point_maps, "rv1106", "((const int16_t *)memory)", "((const int8_t *)memory)"),
+        (fixed_point_maps, "rv1106", "ldexpf(1, -attr->fl)", "ldexpf(2, -attr->fl)"),
+    ],
+)
+def test_selftest_fails_once_the_c_misreads_a_port(
+    model, platform, right, wrong, deployed, toolkit, tmp_path
+):
+    result, folder = deployed(model, platform)
+    source = shutil.copytree(folder, tmp_path / "board") / f"{result.name}.c"
+    assert source.read_text().count(right) == 1
+    source.write_text(source.read_text().replace(right, wrong))
+    outcome = run_on_board(selftest(result, source.parent), [result], toolkit)
+    assert outcome.status == 1 and "DIFFERENT" in outcome.output
+
+
+def test_failure_to_open_names_the_port_and_the_reason(deployed, toolkit):
+    class Unscaled(Chip):
+        def native(self, port):
+            native = super().native(port)
+            return replace(native, scale=-1) if (port.role, port.index) == ("input", 1) else native
+
+    result, folder = deployed(maps, "rv1106")
+    outcome = run_on_board(selftest(result, folder), [result], toolkit, chip=Unscaled)
+    assert outcome.status == 2 and 'port "in1": its scale is not positive' in outcome.output
+
+
+def test_float16_chip_gets_no_bytes(deployed):
+    result, _ = deployed(detector, "rk2118")
+    assert [(port.dtype, port.pixels) for port in result.report.ports[:1]] == [("float16", False)]
+
+
+def test_python_module_suits_python_3_7(deployed):
+    tree = ast.parse(
+        (deployed(reader, "rk3588")[1] / "reader.py").read_text(), feature_version=(3, 7)
+    )
+    assert not [node for node in ast.walk(tree) if isinstance(node, ast.BitOr)]
 
 
 def test_output_of_a_cpu_layer_is_reported_in_planes(deployed):
@@ -191,15 +197,16 @@ def test_cmake_cross_compiles(compiler, deployed, tmp_path):
         folder, build = deployed(detector, platform)[1], tmp_path / platform
         subprocess.run(["cmake", "-S", folder, "-B", build, *settings], check=True)
         subprocess.run(["cmake", "--build", build], check=True)
-        assert (build / "selftest").read_bytes().startswith(b"\x7fELF")
+        assert (build / f"lib/lib{library}.so").is_file()
+        readelf = [compiler.replace("gcc", "readelf"), "-d", build / "selftest"]
+        dynamic = subprocess.run(readelf, check=True, capture_output=True, text=True).stdout
+        assert "rpath: [$ORIGIN/lib]" in dynamic and str(tmp_path) not in dynamic
 
 
-@pytest.mark.skipif("RKNN_SDK" not in os.environ, reason="RKNN_SDK names no copy of the SDK")
 @pytest.mark.parametrize(("model", "platform"), [(detector, "rv1106"), (reader, "rk3588")])
-def test_c_works_with_the_vendors_header(model, platform, deployed, toolkit):
-    header = next(Path(os.environ["RKNN_SDK"]).rglob("rknn_api.h"))
+def test_c_works_with_the_vendors_header(model, platform, deployed, toolkit, sdk):
     result, folder = deployed(model, platform)
-    assert run_on_board(selftest(result, folder, header.parent), [result], toolkit).status == 0
+    assert run_on_board(selftest(result, folder, sdk.header.parent), [result], toolkit).status == 0
 
 
 @pytest.mark.parametrize(("model", "platform"), [(reader, "rk3588"), (listener, "rk3566")])

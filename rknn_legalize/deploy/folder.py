@@ -19,8 +19,8 @@ from rknn_legalize.targets import boards
 SCRIPT = Path("convert.py")
 REPORTS = ("report.json", "report.html")
 _TAKEN = {
-    *"selftest convert numpy onnxruntime rknnlite rknn chip port ports link prepare failure noted".split(),
-    *"stdint stddef stdio stdlib features timespec tm".split(),
+    *"selftest convert numpy onnxruntime rknnlite rknn chip port ports link prepare".split(),
+    *"failure noted stdint stddef stdio stdlib features timespec tm".split(),
     *sys.stdlib_module_names,
     *keyword.kwlist,
 }

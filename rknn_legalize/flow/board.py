@@ -44,7 +44,7 @@ def _laid_out(port: Port, target: Target, pixels: Pixels | None, log: Log) -> No
     is_zero_copy = boards.is_zero_copy(target.family)
     if port.role == "input" and (pixels or is_narrow or not is_zero_copy):
         port.shape, port.layout = [batch, height, width, channels], "NHWC"
-        port.row_alignment = boards.row_alignment(target.family)
+        port.row_alignment = boards.row_alignment(target.family, port.dtype)
     elif not is_zero_copy or port.name in log.planar_ends:
         port.layout = "NCHW"
     else:

@@ -15,6 +15,7 @@ from rknn_legalize.targets.runtimes import INSTRUCTIONS_PER_CYCLE
 Test = Callable[[Node], bool]
 _COPIES = MOVES | {"Concat", "Cast"}
 _ARITHMETIC = frozenset("Add Sub Mul Div Neg Abs Max Min Relu Clip Where Pad".split())
+_CHEAPER_IN_C = _ARITHMETIC | {"Exp"}  # which no NPU has, and which takes the runtime twice as long
 _STATISTICS = frozenset(
     """Softmax LogSoftmax LayerNormalization RMSNorm L2Norm LpNormalization InstanceNormalization
     GlobalAveragePool GlobalMaxPool CumSum""".split()
@@ -48,7 +49,7 @@ def _taken(share: Share, arithmetic: bool) -> Test:
     def test(node: Node) -> bool:
         if share < Share.CHEAP or not node.static:
             return False
-        is_cheap = node.kind in _COPIES or (arithmetic and node.kind in _ARITHMETIC)
+        is_cheap = node.kind in _COPIES or (arithmetic and node.kind in _CHEAPER_IN_C)
         return is_cheap or (_is_weightless(node) and (share == Share.MOST or _on_integers(node)))
 
     return test

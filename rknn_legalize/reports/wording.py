@@ -225,7 +225,7 @@ def _runtime_standing(report: Report) -> str:
 
 
 def standing(report: Report) -> str:
-    """Whether the verdict is a prediction, the compiler's or the runtime's, and for which release."""
+    """Whether the verdict is a prediction, the compiler's or the runtime's."""
     subject, toolkit = "The fit" if report.fits else "This", f"rknn-toolkit2 {report.toolkit}"
     if report.compiled:
         return f"{subject} was confirmed by a build with {toolkit}. {_runtime_standing(report)}"

@@ -135,6 +135,11 @@ class Target:
         return runtimes.cpu_layers(self.family, self.toolkit)
 
     @property
+    def newest_cpu_layers(self) -> frozenset[str]:
+        """Those that the runtime of the oldest release lacks."""
+        return self.cpu_layers - runtimes.cpu_layers(self.family, TOOLKITS[-1])
+
+    @property
     def older_releases(self) -> list["Target"]:
         return [
             replace(self, toolkit=each, any_release=False)

@@ -24,9 +24,10 @@ PLANE_ALIGNMENT = 4  # measured: positions of a plane of NC1HWC2, unless it has 
 _ZERO_COPY = (*RV110X, "rk2118")
 
 
-def row_alignment(family: str) -> int | None:
+def row_alignment(family: str, dtype: str) -> int | None:
     """The multiple of pixels to which a picture's rows are padded, where the program must."""
-    return _ROW_ALIGNMENT.get(family)
+    pixels = _ROW_ALIGNMENT.get(family)
+    return pixels // 2 if pixels and dtype == "int16" else pixels
 
 
 def takes_bytes(family: str) -> bool:

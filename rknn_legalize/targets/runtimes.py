@@ -4,6 +4,7 @@ Those of RV110x were run in the library of release 2.3.2 (`python -m benchmarks.
 larger chips' library is not to be had, so their list is the manual's.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -62,7 +63,9 @@ def cpu_layers(family: str, toolkit: str) -> frozenset[str]:
     return _LISTED_FOR_LARGER_CHIPS
 
 
-def refused_form(family: str, op: str, dtype: str, operands: Sequence[Operand]) -> str:
+def refused_form(
+    family: str, op: str, dtype: str, operands: Sequence[Operand], shapes: Sequence[list[int]]
+) -> str:
     """Why the runtime fails on a CPU layer that it does have. Empty if it runs it."""
     if family not in RV110X:
         return ""
@@ -76,6 +79,10 @@ def refused_form(family: str, op: str, dtype: str, operands: Sequence[Operand]) 
         return "without int32 indices from an input"
     if op == "Gather" and dtype == "float":
         return "from a table of floats"
+    if op == "ReduceMax":
+        kept = Counter(size for size in shapes[-1] if size > 1)
+        reduced = Counter(size for size in shapes[0] if size > 1) - kept
+        return "over several axes" if reduced.total() > 1 else ""
     return ""
 
 

@@ -30,8 +30,14 @@ class Layer:
     traffic_kb: int
     name: str
     dtype: str = ""
-    values: int = 0  # of its largest tensor; of a Gather, those that it picks
+    shapes: list[list[int]] = field(default_factory=list)  # of its inputs, and then of its result
     operands: list[Operand] = field(default_factory=list)
+
+    @property
+    def values(self) -> int:
+        """Those of its largest tensor, or those that a Gather picks."""
+        shapes = self.shapes[-1:] if self.op == "Gather" else self.shapes
+        return max(map(math.prod, shapes), default=0)
 
 
 @dataclass
@@ -54,9 +60,8 @@ class Log:
 
 
 def _layer(op: str, dtype: str, device: str, shapes: str, cycles: str, kb: str, name: str) -> Layer:
-    sizes = [math.prod(map(int, shape.split(","))) for shape in _SHAPE.findall(shapes)]
-    values = max(sizes[-1:] if op == "Gather" else sizes, default=0)
-    return Layer(op, device, int(cycles), int(kb), name.partition(":")[2], dtype.lower(), values)
+    sizes = [list(map(int, shape.split(","))) for shape in _SHAPE.findall(shapes)]
+    return Layer(op, device, int(cycles), int(kb), name.partition(":")[2], dtype.lower(), sizes)
 
 
 def read_log(text: str, whole: bool = True) -> Log:

@@ -79,7 +79,9 @@ class Build:
             return []
         refused = []
         for layer in (each for each in self.log.layers if each.device != "NPU"):
-            form = runtimes.refused_form(target.family, layer.op, layer.dtype, layer.operands)
+            form = runtimes.refused_form(
+                target.family, layer.op, layer.dtype, layer.operands, layer.shapes
+            )
             is_lacking = layer in self.log.cpu_layers and layer.op not in target.cpu_layers
             refused += [(layer, form)] if form or is_lacking else []
         return refused

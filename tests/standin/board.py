@@ -1,19 +1,26 @@
 """Runs generated C with no board: the runtime's calls are answered from the toolkit's simulator."""
 
+import functools
 import math
 import os
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from rknn_legalize.deploy.program import inputs_of, outputs_of
+from rknn_legalize.emulator.transcript import NativePort
 from rknn_legalize.targets import PLATFORMS, boards
+from sketches.judges.storage import packed, padded_plane, places, unpacked
 
 HERE = Path(__file__).parent
 TYPES = ["int8", "uint8", "int16", "float16", "float32"]
 LAYOUTS = ["UNDEFINED", "NCHW", "NHWC", "NC1HWC2"]
+QUANTIZATIONS = ["AFFINE", "DFP"]
+FIXED_POINT_STEP = (
+    2.0**-11
+)  # the report has no scale for int16, and any that holds the values serves
 STRICT = "-std=c99 -pedantic -Wall -Wextra -Werror".split()
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
@@ -48,38 +55,58 @@ class Chip:
         axis = self.program.pixels[port.name].axis if port.pixels else 1
         return np.moveaxis(np.empty(shape), axis, 1).shape if axis > 1 else shape
 
-    def _places(self, port):
-        """The layout, its sizes, and for each place in memory the element there, or -1."""
-        shape = self._shape(port)
-        elements = np.arange(math.prod(shape)).reshape(shape)
+    @functools.cached_property
+    def _peaks(self):
+        """Of each port on the calibration samples, since the report has no scale for int16."""
+        recipe = self.program.recipe
+        self.toolkit.start_simulator(recipe)
+        rows = [sample | self.toolkit.simulate(sample) for sample in recipe.samples]
+        return {name: max(np.abs(row[name]).max() for row in rows) for name in rows[0]}
+
+    def native(self, port):
+        """As the real library describes it. test_runtime.py holds the two together."""
+        shape, dtype = self._shape(port), "int8" if port.pixels else port.dtype
+        layout = port.layout if len(shape) == 4 else "UNDEFINED"
+        scale, zero = port.scale, port.zero_point
+        if dtype == "int16":
+            scale, zero = 2.0 ** (math.ceil(math.log2(self._peaks[port.name])) - 15), 0
         if len(shape) != 4:
-            return "UNDEFINED", shape, elements
-        n, c, h, w = shape
-        if port.layout == "NC1HWC2":
-            _, blocks, rows, columns, width = port.native_shape
-            spare = [(0, 0), (0, blocks * width - c), (0, rows * columns - h * w)]
-            padded = np.pad(elements.reshape(n, c, -1), spare, constant_values=-1)
-            return "NC1HWC2", port.native_shape, padded.reshape(n, blocks, width, -1).swapaxes(2, 3)
-        if port.layout == "NCHW" and self.is_zero_copy:
-            return "NCHW", shape, elements
-        spare = [(0, 0), (0, 0), (0, -w % (port.row_alignment or 1)), (0, 0)]
-        rows = np.pad(elements.transpose(0, 2, 3, 1), spare, constant_values=-1)
-        return "NHWC", (n, h, w, c), rows
+            sizes, stride, room = shape, 0, math.prod(shape)
+        else:
+            batch, channels, height, stride = shape
+            plane = padded_plane(height, stride)
+            is_padded = port.role == "output" and plane != height * stride
+            reported = (1, plane) if is_padded else (height, stride)
+            if layout == "NHWC":
+                sizes = batch, height, stride, channels
+                stride += -stride % (port.row_alignment or 1)
+                room = batch * height * stride * channels
+            elif layout == "NCHW":
+                room = math.prod(sizes := (batch, channels, *reported))
+            else:
+                _, blocks, _, _, block = port.native_shape
+                room = math.prod(sizes := (batch, blocks, *reported, block))
+        room *= np.dtype(dtype).itemsize
+        return NativePort(port.role, dtype, layout, list(sizes), room, stride, scale, zero)
 
     def counts(self, data):
         return block(np.array([len(side) for side in self.ports], "<u4"))
 
     def describe(self, data, side, index, is_native):
         port = self.ports[side][index]
-        layout, sizes, places = self._places(port)
-        count, dtype = math.prod(self._shape(port)), "int8" if port.pixels else port.dtype
-        stride = places.shape[2] if layout == "NHWC" else 0
-        if not is_native:
-            layout = ["NHWC", "NCHW"][side] if len(self._shape(port)) == 4 else "UNDEFINED"
-        kinds = LAYOUTS.index(layout), TYPES.index(dtype), port.scale is not None
-        room = places.size * np.dtype(dtype).itemsize
-        fields = numbers(*kinds, port.zero_point or 0, count, room, stride, len(sizes), *sizes)
-        return fields + block(np.float32([port.scale or 1]))
+        native, shape = self.native(port), self._shape(port)
+        layout = native.layout
+        if not is_native and len(shape) == 4:
+            layout = "NHWC" if port.role == "input" else "NCHW"
+        is_fixed_point = native.dtype == "int16"
+        quantization = QUANTIZATIONS.index("DFP" if is_fixed_point else "AFFINE")
+        fraction_bits = -round(math.log2(native.scale)) if is_fixed_point else 0
+        kinds = LAYOUTS.index(layout), TYPES.index(native.dtype), quantization, fraction_bits
+        sizes = math.prod(shape), native.stored_bytes, native.row_stride, len(native.shape)
+        # A port of floats is said to be quantized, with a scale of 0.
+        scale = 0 if is_fixed_point or native.dtype == "float16" else native.scale or 1
+        fields = numbers(*kinds, native.zero_point or 0, *sizes, *native.shape)
+        return fields + block(np.float32([scale]))
 
     def allocate(self, data):
         assert self.is_zero_copy and not self.answers, "it allocates while it runs"
@@ -87,26 +114,28 @@ class Chip:
     def bind(self, data, side, index, dtype, layout, passes_through):
         port = self.ports[side][index]
         assert TYPES[dtype] == ("uint8" if port.pixels else port.dtype)
-        assert LAYOUTS[layout] == self._places(port)[0]
+        assert LAYOUTS[layout] == self.native(port).layout
         assert bool(passes_through) == (port.role == "input" and not port.pixels)
         self.bound.append(port)
 
     def load(self, data, number):
+        """The simulator takes pixels, so a picture that was normalized goes back to them."""
         port = self.bound[number]
-        places = self._places(port)[2].ravel()
-        stored = np.frombuffer(data, "uint8" if port.pixels else port.dtype).astype("f")
-        values = np.empty(math.prod(self._shape(port)), "f")
-        values[places[places >= 0]] = stored[places >= 0]
-        if port.scale and not port.pixels:
-            values = (values - port.zero_point) * np.float32(port.scale)
-        self.feeds[port.name] = values.reshape(self._shape(port))
+        native, shape = self.native(port), self._shape(port)
+        native = replace(native, dtype="uint8", scale=None) if port.pixels else native
+        needed = places(native, shape).size * np.dtype(native.dtype).itemsize
+        values = unpacked(native, shape, data.ljust(needed, b"\x63"))
+        if (pixels := self.program.pixels.get(port.name)) and not port.pixels:
+            mean, std = (np.reshape(each, (-1, 1, 1)) for each in (pixels.mean, pixels.std))
+            values = np.rint(values * std + mean).astype("f")
+        self.feeds[port.name] = values
 
     def store(self, data, number):
         port = self.bound[number]
-        values = self.answers[port.name].ravel()
-        if port.scale:
-            values = np.rint(values / port.scale) + port.zero_point
-        return block(np.append(values, 99)[self._places(port)[2]].astype(port.dtype))
+        values = self.answers[port.name].reshape(self._shape(port))
+        native = self.native(port)
+        content = packed(native, values).ljust(native.stored_bytes, b"\x63")
+        return block(np.frombuffer(content, "u1"))
 
     def set_shape(self, data, index, layout):
         sizes, name = np.frombuffer(data, "<u4"), self.ports[0][index].name

@@ -78,7 +78,8 @@ int rknn_query(rknn_context context, rknn_query_cmd what, void *answer, uint32_t
   if (ask(context, NULL, 0, "describe %d %u %d", outputs_come_next, attr->index, is_native)) return -1;
   attr->fmt = LAYOUTS[number()];
   attr->type = TYPES[number()];
-  attr->qnt_type = number() ? RKNN_TENSOR_QNT_AFFINE_ASYMMETRIC : RKNN_TENSOR_QNT_NONE;
+  attr->qnt_type = number() ? RKNN_TENSOR_QNT_DFP : RKNN_TENSOR_QNT_AFFINE_ASYMMETRIC;
+  attr->fl = (int8_t)number();
   attr->zp = number();
   attr->n_elems = (uint32_t)number();
   attr->size_with_stride = (uint32_t)number();

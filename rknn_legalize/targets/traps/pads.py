@@ -1,7 +1,7 @@
 """Pads, which the toolkit moves and merges."""
 
 from rknn_legalize.ir.graph import FLOAT, Node
-from rknn_legalize.ir.operators import pads_of, permutation_of
+from rknn_legalize.ir.operators import RESHAPES, pads_of, permutation_of
 from rknn_legalize.ir.window import WINDOW_OPS, window_of
 from rknn_legalize.targets import chips
 from rknn_legalize.targets.traps.register import avoid
@@ -38,6 +38,9 @@ def _pads_what_becomes_channels(pad: Node) -> object:
     merged = is_window and pad.attrs["mode"] == "constant"
     if (turn := pad.x.made_by("Transpose")) and not merged:
         channels |= set(map(permutation_of(turn).index, (0, 1))) - {0, 1}
+    if (turn := pad.x.behind(*RESHAPES).made_by("Transpose")) and not merged:
+        were_channels = permutation_of(turn)[-1] == 1 and turn.y.shape[-1] == pad.x.shape[-1]
+        channels |= {pad.x.rank - 1} if were_channels else set()
     return pad.y.dtype == FLOAT and padded & channels
 
 
