@@ -3,12 +3,14 @@
     python -m benchmarks.agreement --toolkit-python PATH [--draw networks] [--count 300]
     python -m benchmarks.agreement --toolkit-python PATH MODEL.onnx ...
 
-A model "runs" when it builds with no error line and the chip's runtime has every CPU layer. Each
-false pass is printed with the smallest region that fails, and its cure: a lesson for the rules.
+A model "runs" when it builds with no error line and the chip's runtime has every CPU layer; with
+--sdk, when that library runs it. Each false pass is printed with the smallest region that fails,
+and its cure: a lesson for the rules.
 """
 
 import argparse
 import json
+import os
 import time
 from collections import Counter
 from pathlib import Path
@@ -16,6 +18,7 @@ from pathlib import Path
 import onnx
 
 from rknn_legalize import LegalizeError
+from rknn_legalize.emulator.sdk import Sdk
 from rknn_legalize.flow.job import target_for
 from rknn_legalize.options import Options
 from rknn_legalize.passes import RULES
@@ -76,6 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path)
     parser.add_argument("--toolkit-python")
+    parser.add_argument("--sdk", type=Sdk.at, default=os.environ.get("RKNN_SDK"))
     parser.add_argument("--platforms", default="rv1103b,rv1106,rk3588")
     parser.add_argument("--draw", choices=DRAWS, default="networks")
     parser.add_argument("--count", type=int, default=300)
@@ -88,7 +92,7 @@ def main() -> None:
     parser.add_argument("--timeout", type=int, default=30, help="seconds for one build")
     args = parser.parse_args()
     args.ignore += learned_since(args.forget) if args.forget else []
-    with Toolkit(args.toolkit_python, timeout=args.timeout) as toolkit:
+    with Toolkit(args.toolkit_python, args.timeout, args.sdk) as toolkit:
         options = {"optimize": args.optimize, "ignore": args.ignore, "toolkit": toolkit.version}
         for platform in args.platforms.split(","):
             tally, keys = Counter[str](), args.models or range(args.start, args.start + args.count)

@@ -178,8 +178,8 @@ def collapse_leaky_relu(node: Node, target: Target, b: Builder) -> Tensor | None
 @rule("Where", stage="collapse")
 def drop_softplus_guard(node: Node, target: Target, b: Builder) -> Tensor | None:
     """Where(k x > t, x, Softplus(k x) / k) = Softplus(k x) / k, where e^-t is lost in t"""
-    test, x, smooth = node.x.made_by("Greater", "GreaterOrEqual"), *node.inputs[1:]
-    outer = affine(smooth)
+    flags, x, smooth = node.inputs
+    test, outer = flags.made_by("Greater", "GreaterOrEqual"), affine(smooth)
     if not test or not (softplus := outer.x.made_by("Softplus")) or smooth.shape != node.y.shape:
         return None
     stretch, tested = multiple_of(softplus.x, x), multiple_of(test.x, x)

@@ -158,6 +158,7 @@ class Compiled:
     command_bytes: int = 0
     cpu_layer_counts: dict[str, int] = field(default_factory=dict)
     cpu_instructions: int = 0  # an estimate, for the layers on the CPU
+    objections: list[str] = field(default_factory=list)  # why a file that was built does not run
 
 
 @dataclass

@@ -46,7 +46,7 @@ class Emulator:
     def linked(self, sources: Sequence[Path], name: str) -> list[str | Path]:
         """The command that runs the program."""
         launcher, program = self._launcher, self.folder / name
-        inputs = [*sources, HERE / "driver.c", self.sdk.library.name]
+        inputs: list[str | Path] = [*sources, HERE / "driver.c", self.sdk.library.name]
         linking = "-Wl,--wrap=rknn_set_io_mem,--no-as-needed,--disable-new-dtags,-rpath,$ORIGIN"
         self._gcc("-O2", f"-I{self.sdk.header.parent}", *inputs, linking, "-lm", "-o", program)
         return [*launcher, program]

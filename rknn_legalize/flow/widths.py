@@ -40,10 +40,12 @@ class Widths:
         return self.tried[-1]
 
     def _at_fault(self, built: Judged) -> set[Node]:
-        """The layers that the log's errors name, and those that left the NPU."""
+        """The layers that the log's errors name, and those that left the NPU or fail off it."""
         layers, log = self.mixer.layers, built.build.log
         known = {layer.name for layer in self.start.build.log.cpu_layers}
-        moved = (layers.named(each.name) for each in log.cpu_layers if each.name not in known)
+        suspects = [each for each in log.cpu_layers if each.name not in known]
+        suspects += [each for each, _ in built.build.refused_layers(self.judge.compiler.target)]
+        moved = (layers.named(each.name) for each in suspects)
         words = (
             word.strip("'\"(),:") for line in log.errors for word in line.replace(":", " ").split()
         )

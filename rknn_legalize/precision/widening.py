@@ -13,6 +13,7 @@ from rknn_legalize.precision.emulation import Cause
 from rknn_legalize.precision.layers import Layers
 from rknn_legalize.precision.rounding import KEEP_THEIR_SCALE
 from rknn_legalize.targets import Target
+from rknn_legalize.targets.forms import placement_of
 from rknn_legalize.toolkit.calibration import CONVERSION
 from rknn_legalize.toolkit.recipe import Mix, Range
 
@@ -32,8 +33,10 @@ def _needs(layers: Layers, cause: Cause) -> set[Node]:
 
 
 def must_stay_int8(layers: Layers, target: Target) -> set[Node]:
-    """A layer at a port sets that port's type. And float16 overflows."""
+    """A layer at a port sets that port's type, no CPU layer has int16, and float16 overflows."""
     graph, nodes = layers.graph, list[Node]()
+    if target.wide_type == "int16":
+        nodes += [node for node in graph.nodes() if placement_of(node, target) == "cpu"]
     for tensor in graph.inputs if target.has_int8_ports else ():
         nodes += layers.sharing(tensor)
     for tensor in graph.outputs if target.has_int8_ports else ():

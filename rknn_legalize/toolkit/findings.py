@@ -25,12 +25,19 @@ ADVICE = (
 
 def figures(build: Build, target: Target) -> Compiled:
     log = build.log
-    cpu = sorted({layer.op for layer in log.cpu_layers})
-    sizes = log.weight_bytes, log.memory_bytes, build.file_bytes, build.command_bytes
-    counts = dict(Counter(layer.op for layer in log.layers if layer.device != "NPU"))
-    layers, instructions = len(log.layers), build.cpu_instructions(target)
     return Compiled(
-        build.outcome, log.errors[:4], cpu, layers, build.cycles, *sizes, counts, instructions
+        outcome=build.outcome,
+        errors=log.errors[:4],
+        cpu_layers=sorted({layer.op for layer in log.cpu_layers}),
+        layers=len(log.layers),
+        cycles=build.cycles,
+        weight_bytes=log.weight_bytes,
+        memory_bytes=log.memory_bytes,
+        file_bytes=build.file_bytes,
+        command_bytes=build.command_bytes,
+        cpu_layer_counts=dict(Counter(layer.op for layer in log.layers if layer.device != "NPU")),
+        cpu_instructions=build.cpu_instructions(target),
+        objections=build.objections(target)[:4],
     )
 
 

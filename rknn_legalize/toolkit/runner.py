@@ -142,7 +142,7 @@ class Toolkit:
     def __enter__(self) -> "Toolkit":
         self._cleanup = contextlib.ExitStack()
         self.scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
-        self._emulator = self.sdk and Emulator(self.sdk, self.scratch)
+        self._emulator = Emulator(self.sdk, self.scratch) if self.sdk else None
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -18,9 +18,6 @@ HERE = Path(__file__).parent
 TYPES = ["int8", "uint8", "int16", "float16", "float32"]
 LAYOUTS = ["UNDEFINED", "NCHW", "NHWC", "NC1HWC2"]
 QUANTIZATIONS = ["AFFINE", "DFP"]
-FIXED_POINT_STEP = (
-    2.0**-11
-)  # the report has no scale for int16, and any that holds the values serves
 STRICT = "-std=c99 -pedantic -Wall -Wextra -Werror".split()
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
