@@ -15,9 +15,13 @@ from rknn_legalize.targets.traps.patterns import modulated_norm, shared_factor
 
 @rule("Concat", repairs="optimizer.gather")
 def keep_pieces_apart(node: Node, target: Target, b: Builder) -> Tensor:
-    """Concat(a, b) = Concat(a, 1 b), or the toolkit turns a reordering of slices into a Gather"""
-    smallest = min(node.inputs, key=lambda tensor: tensor.size)
-    return b.copy(node, *(barrier(b, t) if t is smallest else t for t in node.inputs))[0]
+    """Concat(a, b) = Concat(a, 1 b), or the toolkit makes a Gather of the moves around it"""
+    reshaped = [x for x in dict.fromkeys(node.inputs) if x.made_by(*RESHAPES)]
+    shielded = {x: barrier(b, x, firm=not values_of(x).masked) for x in reshaped}
+    if not shielded:
+        smallest = min(node.inputs, key=lambda tensor: tensor.size)
+        shielded[smallest] = barrier(b, smallest)
+    return b.copy(node, *(shielded.get(x, x) for x in node.inputs))[0]
 
 
 @rule("Concat", repairs="optimizer.pattern")
@@ -40,8 +44,10 @@ def shield_result(node: Node, target: Target, b: Builder) -> Tensor:
     *RESHAPES,
     repairs="optimizer.pattern optimizer.input optimizer.numbers",
 )
-def isolate_layer(node: Node, target: Target, b: Builder) -> list[Tensor]:
+def isolate_layer(node: Node, target: Target, b: Builder) -> list[Tensor] | None:
     """f(x) = f(1 x), so that the toolkit does not merge f with what comes before it"""
+    if node.op in RESHAPES and not node.x.made_by("Transpose"):
+        return None
     norm = modulated_norm(node) if node.op in ("Add", "Mul") else None
     operand = norm or next(x for x in node.inputs if x.data is None)
     is_move = node.op in ("Expand", *RESHAPES)  # which the toolkit takes across a plain barrier

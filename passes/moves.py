@@ -1,5 +1,6 @@
 """Reshapes and Transposes: fewer of them, and in sizes that build."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -147,6 +148,7 @@ def reshape_by_detour(node: Node, target: Target, b: Builder, way: str) -> Tenso
         "channels": (1, -1, *batched[2:]),
         "signal": (batched[0], -1, 1, next((n for n in reversed(node.x.shape) if n > 1), 1)),
     }[way]
+    require(node.x.size % math.prod(size for size in detour if size > 0) == 0, "no such shape")
     between = b.reshape(node.x, *detour)
     require(between.shape not in (node.x.shape, node.y.shape), "that is no detour")
     y = b.reshape(barrier(b, between, firm=True), *node.y.shape)

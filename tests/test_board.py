@@ -16,7 +16,7 @@ import soundfile
 from rknn_legalize import UsageError, legalize
 from rknn_legalize.cli import main
 from sketches import tasks
-from sketches.sketch import evaluate
+from sketches.sketch import evaluate, sketch
 from tests.programs import (
     AWKWARD,
     detector,
@@ -125,10 +125,14 @@ def test_python_module_suits_python_3_7(deployed):
     assert not [node for node in ast.walk(tree) if isinstance(node, ast.BitOr)]
 
 
-def test_output_of_a_cpu_layer_is_reported_in_planes(deployed):
-    result, _ = deployed(detector, "rv1103b")
-    assert result.report.compiled.cpu_layers
-    outputs = [port for port in result.report.ports if port.role == "output"]
+def test_output_of_a_cpu_layer_is_reported_in_planes(toolkit_python):
+    def draw(s):
+        x = s.features(1, 16, 6, 12)
+        return [s.Div(x, s.Softplus(x)), s.conv(x, 16, 8)]
+
+    report = legalize(sketch(draw), "rv1103b", confirm=True, toolkit_python=toolkit_python).report
+    assert report.compiled.cpu_layers
+    outputs = [port for port in report.ports if port.role == "output"]
     assert [port.layout for port in outputs] == ["NCHW", "NC1HWC2"]
 
 

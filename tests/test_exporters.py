@@ -166,7 +166,7 @@ def test_untidy_model_gives_the_same_result(untidy):
 
 def test_interface_and_metadata_are_kept():
     def draw(s):
-        keep, index = s.input(1, 8, 14, 14, dtype="bool"), s.input(2, dtype="int64")
+        keep, index = s.input(1, 8, 14, 14, dtype="bool"), s.input(2, dtype="int32")
         y = illegal(s, s.Transpose(s.input(1, 14, 14, 8), perm=[0, 3, 1, 2]))
         return [s.Where(keep, y, 0.0), y, s.Gather(y, index, axis=1)]
 

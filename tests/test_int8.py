@@ -125,7 +125,8 @@ def test_approximation_saturates_outside_its_range():
 
 def test_result_that_needs_the_newer_runtime_is_warned_of():
     model = sketch(lambda s: s.Pow(s.Add(s.Abs(s.features(1, 8, 6, 12)), 1.0), 0.3))
-    (warning,) = run(model, "rv1106").report.warnings
+    stock, warning = run(model, "rv1106").report.warnings
+    assert "Luckfox" in stock
     assert "CPU Pow" in warning and "--toolkit 2.3.2" in warning
     assert not run(model, "rv1106", toolkit="2.3.2").report.fits
 

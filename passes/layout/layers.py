@@ -184,7 +184,7 @@ def _has_ragged_rows(left: Tensor) -> bool:
 
 
 def _is_a_scaled_part(right: Tensor) -> bool:
-    """As the keys of a fused layer are. Toolkit 2.3.2 raises as it moves the scale past the cut."""
+    """As the keys of a fused layer are. A toolkit may raise as it moves the scale past the cut."""
     step = right.behind(*RESHAPES).made_by("Add", "Sub", "Mul", "Div")
     scaled = step and with_constant(step)
     return bool(scaled and scaled[0].made_by("Slice", "Split"))

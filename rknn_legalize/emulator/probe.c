@@ -45,7 +45,7 @@ static rknn_tensor_mem *bind_port(rknn_context context, int is_input, uint32_t i
   require(rknn_query(context, query, &attr, sizeof attr) == 0, "rknn_query");
   describe(is_input ? "input" : "output", &attr);
   const int holds_indices = attr.type == RKNN_TENSOR_INT32 || attr.type == RKNN_TENSOR_INT64;
-  attr.pass_through = is_input && !holds_indices;
+  attr.pass_through = is_input && !holds_indices && attr.type != RKNN_TENSOR_FLOAT16;
   rknn_tensor_mem *memory = rknn_create_mem(context, bytes_of(&attr));
   require(memory != NULL, "rknn_create_mem");
   FILE *given = is_input ? file_of("in", index, "rb") : NULL;

@@ -50,7 +50,11 @@ def _laid_out(port: Port, target: Target, pixels: Pixels | None, log: Log) -> No
     else:
         port.layout = "NC1HWC2"
     if block:  # the log's own count of blocks includes room to work in
-        port.native_shape = [batch, ceil_div(channels, block), height, width, block]
+        blocks = ceil_div(channels, block)
+        if (port.role, port.layout) == ("output", "NC1HWC2"):  # a layer may write empty blocks
+            values = log.stored_bytes[port.name] // np.dtype(port.dtype).itemsize
+            blocks = max(blocks, values // (batch * boards.stored_plane(height, width) * block))
+        port.native_shape = [batch, blocks, height, width, block]
 
 
 def _as_the_runtime_says(port: Port, native: NativePort, is_kept: bool) -> None:

@@ -24,6 +24,11 @@ PLANE_ALIGNMENT = 4  # measured: positions of a plane of NC1HWC2, unless it has 
 _ZERO_COPY = (*RV110X, "rk2118")
 
 
+def stored_plane(height: int, width: int) -> int:
+    plane = height * width
+    return plane if plane == 1 else plane + -plane % PLANE_ALIGNMENT
+
+
 def row_alignment(family: str, dtype: str) -> int | None:
     """The multiple of pixels to which a picture's rows are padded, where the program must."""
     pixels = _ROW_ALIGNMENT.get(family)

@@ -231,7 +231,9 @@ def placement_of(node: Node, target: Target) -> str:
     place = target.placement(form_of(node)) if node.static else "unknown"
     if place == "cpu" and node.kind in _NORMS and decomposes_norms(target):
         return "none"
-    return "cpu" if place == "none" and target.approximates and is_function(node) else place
+    has_exact_form = node.kind in ("Div", "Reciprocal") and target.placement(DIV) == "cpu"
+    is_approximated = target.approximates and is_function(node) and not has_exact_form
+    return "cpu" if place == "none" and is_approximated else place
 
 
 def is_function(node: Node) -> bool:

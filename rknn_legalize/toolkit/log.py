@@ -16,7 +16,7 @@ _ENDS = ("InputOperator", "OutputOperator")
 _ROW = re.compile(r"(\d+) +(\S+) +(\S+) +(NPU|CPU|GPU) (.*) \d+/\d+/(\d+) +(?:\S+% +)?(\d+) *(.*)")
 _TENSOR = re.compile(
     r"(?P<reader>\d+) +\S+ +(?P<name>.+?) +(?P<dtype>[A-Z]+\d*) +(?P<layout>\w+) +\([\d,]*\)"
-    r" +\((?P<shape>[\d,]+)\) *\|.*"
+    r" +\((?P<shape>[\d,]+)\) *\|(?:.* (?P<bytes>0x[\da-f]+))?.*"
 )
 _SHAPE = re.compile(r"\(([\d,]+)\)")
 _SCRATCH = "_exSecondary"  # ends the name of a layer's second copy of a tensor
@@ -48,6 +48,7 @@ class Log:
     memory_bytes: int = 0
     end_types: dict[str, str] = field(default_factory=dict)  # of the inputs and outputs, by name
     native_shapes: dict[str, list[int]] = field(default_factory=dict)  # of those in NC1HWC2
+    stored_bytes: dict[str, int] = field(default_factory=dict)  # of each tensor in NC1HWC2
     planar_ends: list[str] = field(default_factory=list)  # those in NCHW, as a CPU layer has them
     on_cpu_at_other_sizes: list[str] = field(default_factory=list)
 
@@ -85,6 +86,7 @@ def read_log(text: str, whole: bool = True) -> Log:
             name, layout, reader = tensor["name"], tensor["layout"], int(tensor["reader"])
             if layout == "NC1HWC2":
                 native.setdefault(name, [int(size) for size in tensor["shape"].split(",")])
+                log.stored_bytes.setdefault(name, int(tensor["bytes"] or "0", 16))
             elif layout == "NCHW":
                 planar.add(name)
             if reader < len(rows) and _SCRATCH not in name:

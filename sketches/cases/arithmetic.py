@@ -87,7 +87,7 @@ case("power-as-products", op("Pow", 5.0))
 case("root-as-power", lambda s, x: s.Sqrt(positive(s, x)))
 case(
     "divide-by-root",
-    lambda s, x: s.Div(x, s.Sqrt(positive(s, s.conv(x, 16, 1)))),
+    lambda s, x: s.Div(x, s.Sqrt(s.Add(s.Abs(s.conv(x, 16, 1)), 1e-3))),
     ends_with=["Pow", "Mul"],
 )
 for name in ("Ceil", "Tan", "Cosh"):
@@ -184,12 +184,12 @@ def softplus_with_guard(s, x, beta=1.0):
 
 
 def one_hot(s, x, draw):
-    codes = draw(s, s.input(1, 16, 12, dtype="int32"))
-    return s.Add(x, s.MatMul(codes, s.noise(9, 20)))
+    codes = draw(s, s.input(1, 192, dtype="int32"))
+    return s.Add(x, s.Reshape(s.MatMul(codes, s.noise(9, 20)), [1, 16, 12, 20]))
 
 
 def compared_with_classes(s, ids):
-    return s.Cast(s.Equal(s.Unsqueeze(ids, [3]), np.arange(9, dtype="int32")), to=1)
+    return s.Cast(s.Equal(s.Unsqueeze(ids, [2]), np.arange(9, dtype="int32")), to=1)
 
 
 case("drop-softplus-guard", softplus_with_guard, ends_with=["Softplus"])
@@ -214,6 +214,10 @@ for exponent in (-0.75, -0.5, 0.5, 1.5, -4 / 3):
 case("look-up-one-hot", lambda s, x: one_hot(s, x, compared_with_classes))
 case(
     "multiply-table",
-    lambda s, x: one_hot(s, x, lambda s, ids: s.OneHot(ids, 9, [0.1, 1.0])),
+    lambda s, x: one_hot(s, x, lambda s, ids: s.OneHot(ids, np.int32(9), [0.0, 1.0])),
     **RV1106,
+)
+case(
+    "look-up-one-hot smoothed",
+    lambda s, x: one_hot(s, x, lambda s, ids: s.OneHot(ids, np.int32(9), [0.1, 1.0])),
 )

@@ -5,14 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rknn_legalize.targets.boards import PLANE_ALIGNMENT
+from rknn_legalize.targets.boards import stored_plane
 
 SPARE = -1
-
-
-def padded_plane(height, width):
-    plane = height * width
-    return plane if plane == 1 else plane + -plane % PLANE_ALIGNMENT
 
 
 def places(port, shape):
@@ -20,7 +15,8 @@ def places(port, shape):
     elements = np.arange(math.prod(shape)).reshape(shape)
     if port.layout == "NC1HWC2":
         (batch, channels, height, width), block = shape, port.shape[-1]
-        spare = [(0, 0), (0, -channels % block), (0, padded_plane(height, width) - height * width)]
+        stored = port.shape[1] * block
+        spare = [(0, 0), (0, stored - channels), (0, stored_plane(height, width) - height * width)]
         planes = np.pad(elements.reshape(batch, channels, -1), spare, constant_values=SPARE)
         return planes.reshape(batch, -1, block, planes.shape[-1]).swapaxes(2, 3).ravel()
     if port.layout == "NHWC":

@@ -27,6 +27,11 @@ def steps_as_columns(s):
     return s.conv(s.Transpose(steps, perm=[0, 3, 2, 1]), 32, 8)
 
 
+def unlike_rows_joined(s):
+    rows = (s.Reshape(s.features(1, 32, 8, width), [1, 32, 1, -1]) for width in (8, 4))
+    return s.conv(s.Concat(*rows, axis=3), 32, 8)
+
+
 def after(draw, *shape):
     """The operator behind a layer, and as the model's last."""
     return lambda: sketch(lambda s: draw(s, s.features(*shape)))
@@ -72,6 +77,7 @@ TRAPS = MISCOMPILED | {
         1,
         30,
     ),
+    "reshapes-joined": lambda: sketch(unlike_rows_joined),
     "div-of-planes": of_case("divide-layers-results"),
     "modulated-norm": of_case("isolate-layer norm"),
     "tensor-on-both-sides": of_case("isolate-factor"),

@@ -12,7 +12,7 @@ import numpy as np
 from rknn_legalize.deploy.program import inputs_of, outputs_of
 from rknn_legalize.emulator.transcript import NativePort
 from rknn_legalize.targets import PLATFORMS, boards
-from sketches.judges.storage import packed, padded_plane, places, unpacked
+from sketches.judges.storage import packed, places, unpacked
 
 HERE = Path(__file__).parent
 TYPES = ["int8", "uint8", "int16", "float16", "float32"]
@@ -71,7 +71,7 @@ class Chip:
             sizes, stride, room = shape, 0, math.prod(shape)
         else:
             batch, channels, height, stride = shape
-            plane = padded_plane(height, stride)
+            plane = boards.stored_plane(height, stride)
             is_padded = port.role == "output" and plane != height * stride
             reported = (1, plane) if is_padded else (height, stride)
             if layout == "NHWC":
@@ -112,7 +112,8 @@ class Chip:
         port = self.ports[side][index]
         assert TYPES[dtype] == ("uint8" if port.pixels else port.dtype)
         assert LAYOUTS[layout] == self.native(port).layout
-        assert bool(passes_through) == (port.role == "input" and not port.pixels)
+        is_packed = port.role == "input" and not port.pixels and port.dtype != "float16"
+        assert bool(passes_through) == is_packed
         self.bound.append(port)
 
     def load(self, data, number):

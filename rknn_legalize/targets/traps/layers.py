@@ -136,6 +136,9 @@ def _is_dense_on_a_short_vector(layer: Node) -> object:
 def is_written_by_the_npu(x: Tensor) -> bool:
     """Not by a move, which may go to the CPU. The toolkit drops one to fewer axes."""
     x = x.behind("DequantizeLinear", "QuantizeLinear")
+    source = x.behind(*ACTIVATIONS, *RESHAPES)
+    if not source.producer and source.rank != 4:  # an activation keeps such an input's layout
+        return False
     return bool((x if x.rank == 4 else x.behind(*RESHAPES)).made_by(*_ALWAYS_ON_THE_NPU))
 
 

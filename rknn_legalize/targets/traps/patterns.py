@@ -1,13 +1,14 @@
 """Neighbours that the toolkit's optimizer fails to merge, or merges into something worse."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
 from rknn_legalize.ir.operators import ELEMENTWISE, RESHAPES, merged, permutation_of, slices_of
 from rknn_legalize.targets import chips
-from rknn_legalize.targets.concats import MOST_RAGGED_CHANNELS
+from rknn_legalize.targets.concats import MOST_RAGGED_CHANNELS, ragged_channels
 from rknn_legalize.targets.traps.register import avoid
 
 MOST_STEPS_APART = 12  # a linear layer, a scale, a mask and a Softmax, with the moves between them
@@ -38,6 +39,31 @@ def _reorders_one_tensor(concat: Node) -> object:
         return False
     other_axes_whole = y.size * whole.shape[axis] == whole.size * y.shape[axis]
     return y.size <= whole.size and other_axes_whole
+
+
+def _can_be_joined_only_across(one: Tensor, other: Tensor, outer: int) -> bool:
+    """Whether two maps can be joined, but along no axis that has so many places before it."""
+    if one.rank != 4 or other.rank != 4:
+        return False
+    unlike = [axis for axis in range(4) if one.shape[axis] != other.shape[axis]]
+    axes = unlike or range(4)
+    return len(unlike) < 2 and all(math.prod(one.shape[:axis]) != outer for axis in axes)
+
+
+@avoid(
+    "reshapes-joined", "Concat", "the toolkit turns it into a Gather on the CPU", "optimizer.gather"
+)
+def _joins_reshaped_maps(concat: Node) -> object:
+    """The toolkit joins them before their Reshapes, and then puts the values in order."""
+    y, axis = concat.y, concat.attrs["axis"] % concat.y.rank
+    maps = [part.behind(*RESHAPES) for part in concat.inputs if part.made_by(*RESHAPES)]
+    if not maps or y.dtype != FLOAT:
+        return False
+    if axis == 1 and y.rank == 4:  # where its Gather is a Conv, unless it moves into the batch
+        is_reshaped = any(reader.kind in RESHAPES for reader in y.readers)
+        return y.shape[0] > 1 and is_reshaped and ragged_channels(concat)
+    outer = math.prod(y.shape[:axis])
+    return any(_can_be_joined_only_across(*pair, outer) for pair in pairwise(maps))
 
 
 def gathered_axis(reshape: Node) -> int | None:
