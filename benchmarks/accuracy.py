@@ -18,9 +18,9 @@ import onnx
 
 from docs.tables import table
 from rknn_legalize import legalize
+from rknn_legalize.evaluation.scoring import decibels
+from rknn_legalize.evaluation.survey import Run
 from rknn_legalize.formats.samples import Sample
-from rknn_legalize.precision.exam import Run
-from rknn_legalize.precision.measure import decibels
 from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.recipe import Recipe
 from rknn_legalize.toolkit.runner import Toolkit

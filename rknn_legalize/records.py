@@ -132,6 +132,15 @@ class Noise:
 
 
 @dataclass
+class Agreement:
+    """How often the build gives what the float model does, in the task's own terms."""
+
+    name: str  # top-1, classes, decisions, boxes or nearest neighbours
+    share: float
+    count: int
+
+
+@dataclass
 class Accuracy:
     """The toolkit's simulator against onnxruntime. Errors are relative to a channel's range."""
 
@@ -141,6 +150,7 @@ class Accuracy:
     channel_errors: list[float]
     top1: float | None = None  # how often the same class wins, if the output is of classes
     parts: list[Noise] = field(default_factory=list)  # against how each varies between samples
+    agreements: list[Agreement] = field(default_factory=list)
 
 
 @dataclass
@@ -221,6 +231,7 @@ class Port:
 class DataRead:
     samples: int
     passed_over: int  # files
+    sample_rate: int | None = None  # in Hz, of sounds
 
 
 @dataclass
@@ -245,6 +256,7 @@ class AccuracySearch:
     limit: str = ""  # what keeps it from the goal
     wide_type: str = ""
     wide_layers: list[str] = field(default_factory=list)  # the nodes of OUT that have it
+    uncertainty: float | None = None  # dB either way, on other samples; None if too few tell
 
 
 def megabytes(size: float) -> str:

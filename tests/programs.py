@@ -38,7 +38,21 @@ def fixed_point_maps():
     return maps()
 
 
+def sentry():
+    """It has one answer, and most of its pictures are dark."""
+
+    def draw(s):
+        x = s.Relu(s.conv(s.input(1, 3, 24, 36), 3, 16, (3, 3)))
+        return s.conv(s.GlobalAveragePool(x), 16, 1)
+
+    return sketch(draw)
+
+
 def options_for(model):
+    if model is sentry:
+        frames = tasks.pictures(12)
+        data = [{"in0": each["in0"] * (n in (4, 7))} for n, each in enumerate(frames)]
+        return {"data": data, "std": 255}
     if model is maps:
         return {"data": tasks.noise_for(maps())}
     if model is fixed_point_maps:

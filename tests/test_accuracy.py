@@ -163,3 +163,71 @@ def test_node_that_needs_a_form_for_each_size_is_named():
 def test_size_that_the_graph_cannot_take_gets_the_nearest_that_it_can():
     with pytest.raises(UsageError, match="in0=1x8x16x32.*in0=1x8x24x40"):
         at_sizes(flexible(pyramid), 20)
+
+
+def on_fresh_samples(model, result, samples):
+    with result.simulator() as simulated:
+        got = np.array([[*simulated(feeds).values()][0] for feeds in samples])
+    return np.array([evaluate(model, feeds)[0] for feeds in samples]), got
+
+
+def against_variation(want, got):
+    return 10 * np.log10(want.var(0, ddof=1).mean() / np.square(want - got).mean())
+
+
+def box_and_score(s):
+    sizes = np.float32([100, 100, 100, 100, 0.2])
+    hidden = s.Relu(s.MatMul(s.input(1, 16), s.noise(16, 32)))
+    return s.Gemm(hidden, s.noise(32, 5) * sizes, sizes * 2.5)
+
+
+def far_from_zero(s):
+    return s.Conv(s.Relu(s.features(1, 8, 4, 4)), s.noise(8, 8, 1, 1), np.full(8, 3000.0))
+
+
+@pytest.mark.parametrize("draw", [box_and_score, far_from_zero])
+def test_output_that_one_scale_would_ruin_gets_its_own_or_is_noise(draw, build):
+    model = sketch(draw)
+    data = tasks.noise_for(model, 160)
+    refused = build(model, "rv1106", data=data[:120]).report
+    assert [each.advice.split(",")[0] for each in refused.errors] == ["--deploy"]
+    result = build(model, "rv1106", data=data[:120], deploy="board")
+    want, got = on_fresh_samples(model, result, data[120:])
+    assert result.report.search.met and against_variation(want[..., -1], got[..., -1]) > 20
+
+
+def test_build_that_gives_nan_is_ruled_out_and_advised_nothing_that_it_has(build):
+    def draw(s):
+        x = s.Relu(s.Conv(s.input(1, 16, 8, 8), s.noise(16, 16, 1, 1)))
+        return s.Div(x, s.Add(s.ReduceSum(x, [1]), 1e-9))
+
+    model = sketch(draw)
+    data = [*tasks.noise_for(model), {"in0": np.zeros((1, 16, 8, 8), "f")}]
+    report = build(model, "rk3588", data=data, precision="fp16", metric=lambda run: True).report
+    assert "not finite" in report.errors[0].message and "16-bit" not in report.errors[0].advice
+
+
+def test_each_size_is_judged(build):
+    model = flexible(lambda s, x: s.conv(s.GlobalAveragePool(s.Relu(s.conv(x, 8, 16))), 16, 8))
+    random = np.random.default_rng(0)
+    data = [{"in0": random.normal(size=(1, 8, 16, 64)).astype("f")} for _ in range(24)]
+    shapes = {"in0": [[1, 8, 16, 64], [1, 8, 1, 2]]}
+    result = build(model, "rk3588", data=data, input_shapes=shapes)
+    small = [{"in0": each["in0"][..., -1:, -2:]} for each in data]
+    assert against_variation(*on_fresh_samples(model, result, small)) > 24
+
+
+def test_figure_holds_on_fresh_samples_and_repeats_say_that_it_is_not_known(build):
+    data = tasks.noise_for(EASY, 90)
+    result = build(EASY, "rv1106", data=data[:30])
+    search, fresh = result.report.search, on_fresh_samples(EASY, result, data[30:])
+    assert abs(against_variation(*fresh) - search.reached) < search.uncertainty < 3
+    report = build(EASY, "rv1106", data=data[:3] * 10).report
+    assert report.search.uncertainty is None and "is not known" in report.warnings[0]
+
+
+def test_rknn_needs_no_out(toolkit_python):
+    onnx.save(EASY, "in.onnx")
+    flags = ["--rknn", "a.rknn", "--calibrate-on-noise", "--toolkit-python", toolkit_python]
+    assert main(["in.onnx", "-p", "rv1106", *flags]) == 0
+    assert sorted(path.name for path in Path().iterdir()) == ["a.rknn", "in.onnx"]

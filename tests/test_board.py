@@ -26,6 +26,7 @@ from tests.programs import (
     options_for,
     reader,
     selftest,
+    sentry,
 )
 from tests.standin.board import HERE, STRICT, Chip, compiled, run_on_board
 
@@ -145,6 +146,37 @@ def test_selftest_notices_a_board_that_computes_something_else(deployed, toolkit
     result, folder = deployed(detector, "rv1106")
     outcome = run_on_board(selftest(result, folder), [result], toolkit, chip=Mirrored)
     assert outcome.status == 1 and "DIFFERENT" in outcome.output
+
+
+class Deaf(Chip):
+    """It gets no input."""
+
+    def run(self, data):
+        self.feeds = {name: np.zeros_like(array) for name, array in self.feeds.items()}
+        super().run(data)
+
+
+class OneStepOff(Chip):
+    def run(self, data):
+        super().run(data)
+        port = self.ports[1][0]
+        answer = self.answers[port.name] = self.answers[port.name].copy()
+        answer.flat[answer.argmax()] -= port.scale
+
+
+@pytest.mark.parametrize("model", [detector, listener, sentry])
+@pytest.mark.parametrize(("chip", "status"), [(Deaf, 1), (OneStepOff, 0)])
+def test_selftest_tells_no_input_from_other_rounding(model, chip, status, deployed, toolkit):
+    result, folder = deployed(model, "rv1106")
+    assert run_on_board(selftest(result, folder), [result], toolkit, chip=chip).status == status
+
+
+def test_second_model_is_refused_a_folder_before_the_work(deployed, toolkit_python):
+    (_, folder), steps = deployed(detector, "rv1106"), []
+    options = {"toolkit_python": toolkit_python, "progress": steps.append, **options_for(maps)}
+    with pytest.raises(UsageError, match="another model.*detector.rknn"):
+        legalize(maps(), "rv1106", deploy=folder, **options)
+    assert (folder / "detector.rknn").exists() and "Rewriting" not in steps
 
 
 def test_decoding_moves_to_the_host_and_the_answers_are_the_models(deployed):

@@ -19,7 +19,7 @@ from sketches.sketch import sketch
 
 ROOT = Path(__file__).parent.parent
 LAYERS = """errors options records ir targets formats legality rewrite passes verify csource
-    emulator toolkit partition precision deploy reports flow cli api""".split()
+    emulator toolkit partition evaluation precision deploy reports flow cli api""".split()
 
 
 def files_of(layer):

@@ -77,7 +77,7 @@ def parser() -> argparse.ArgumentParser:
     result = _Parser(
         prog="rknn-legalize",
         usage="%(prog)s IN.onnx OUT.onnx -p CHIP                          legalize only\n"
-        "       %(prog)s IN.onnx OUT.onnx -p CHIP --data DIR --rknn FILE   and build\n"
+        "       %(prog)s IN.onnx -p CHIP --data DIR --rknn FILE            and build\n"
         "       %(prog)s IN.onnx -p CHIP --data DIR --deploy DIR           for the board\n"
         "       %(prog)s IN.onnx -p CHIP|all --check                       only diagnose",
         description="Rewrites an ONNX model to fit a Rockchip NPU, checks in onnxruntime that it\n"

@@ -124,11 +124,13 @@ def _validate(args: argparse.Namespace, everywhere: bool) -> None:
         raise UsageError(
             "give a model and a chip: rknn-legalize IN.onnx OUT.onnx --platform " + EXAMPLE
         )
-    if not args.check and (everywhere or not (args.output or args.deploy)):
+    if not args.check and (
+        everywhere or not (args.output or args.deploy or args.rknn or args.script)
+    ):
         raise UsageError(
             "--platform all needs --check"
             if everywhere
-            else "give OUT.onnx, --deploy DIR or --check"
+            else "give OUT.onnx, --rknn FILE, --deploy DIR or --check"
         )
     for path in (path for path in args.report if path != STDOUT):
         if path.suffix.lower() not in ((".json",) if everywhere else (".json", ".html", ".htm")):

@@ -11,9 +11,9 @@ from rknn_legalize.deploy.library import Library, c_type, without_float16
 from rknn_legalize.deploy.program import inputs_of, outputs_of
 from rknn_legalize.deploy.script import folder_of, script_files, script_text
 from rknn_legalize.deploy.templating import rendered
+from rknn_legalize.evaluation.parts import OutputPart
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.save import assemble
-from rknn_legalize.precision.measure import OutputPart
 from rknn_legalize.targets import boards
 
 SCRIPT = Path("convert.py")
@@ -78,12 +78,12 @@ def board_files(
     library: Library,
     rknn: bytes,
     toolkit: str,
-    known_parts: Sequence[OutputPart],
+    parts: Sequence[OutputPart],
     steps: Sequence[selftest.Step],
 ) -> dict[str, bytes]:
     """All but the reports."""
     name, recipe = library.name, library.program.recipe
-    family, parts = recipe.target.family, selftest.checked_parts(library, known_parts)
+    family = recipe.target.family
     is_zero_copy = boards.is_zero_copy(family)
     tables, for_python = _python_files(library)
     values = {

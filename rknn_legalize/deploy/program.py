@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from rknn_legalize.errors import UsageError
+from rknn_legalize.evaluation.survey import Run
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.pixels import Pixels, as_pixels
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.ir.graph import Tensor
-from rknn_legalize.precision.exam import Run
 from rknn_legalize.toolkit.recipe import Recipe
 from rknn_legalize.toolkit.runner import Toolkit
 from rknn_legalize.verify.runtime import Runtime
@@ -76,7 +76,10 @@ class Program:
         return results
 
     @contextlib.contextmanager
-    def simulated(self, toolkit: Toolkit, runtime: Runtime) -> Iterator[Run]:
+    def simulated(
+        self, toolkit: Toolkit, runtime: Runtime, disturbed: Run = lambda outputs: outputs
+    ) -> Iterator[Run]:
+        """`disturbed` may change what the chip gives."""
         toolkit.start_simulator(self.recipe)
         with contextlib.ExitStack() as stack:
 
@@ -94,7 +97,7 @@ class Program:
                 size = self.sizes[index := self._size_for(feeds)]
                 known = self._as_on_the_board(feeds, size)
                 known |= heads[index](known)
-                known |= self._on_chip(toolkit, known, size)
+                known |= disturbed(self._on_chip(toolkit, known, size))
                 known |= tails[index](known)
                 return {name: known[name] for name in size.outputs}
 

@@ -1,17 +1,18 @@
 """The samples that a board checks itself on, with the simulator's answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rknn_legalize.deploy.library import Library, c_type
+from rknn_legalize.evaluation.parts import OutputPart, mask_level
 from rknn_legalize.formats.samples import Sample
-from rknn_legalize.precision.measure import OutputPart
 
 # A board and the simulator round otherwise, each by about the simulator's error against floats.
 ALLOWED = 4  # times that error's power
 LEAST_ERROR = 1e-6  # of the signal's power, for a part in which the simulator has none
+MOST_OF_CONSTANT = 0.5  # of the error of constant answers, that one part at least may have
 MOST_PARTS = 256  # a byte says which part a value is of
 
 
@@ -21,6 +22,7 @@ class Step:
     feeds: Sample
     exact: Sample
     simulated: Sample
+    nudged: Sequence[Sample]  # if each value from the chip is one int8 step off, in several ways
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Tolerance:
     label: str
     allowed: float  # a sum of squares, over all steps
     signal: float
+    constant: float  # the least error of a board that always answers the same
 
 
 def _sum_of_squares(values: np.ndarray) -> float:
@@ -43,14 +46,41 @@ def checked_parts(library: Library, known: Sequence[OutputPart]) -> list[OutputP
     return wholes if library.free_axes or len(parts) > MOST_PARTS else parts
 
 
+def _of_constant_answers(part: OutputPart, steps: Sequence[Step]) -> float:
+    by_size = ([s.simulated for s in steps if s.size == size] for size in {s.size for s in steps})
+    stacks = map(part.stacked, by_size)
+    return sum(_sum_of_squares(stack - stack.mean(axis=0)) for stack in stacks)
+
+
+def _of_one_step(part: OutputPart, steps: Sequence[Step]) -> float:
+    ways = zip(*(step.nudged for step in steps), strict=True)
+    return max(_error(part, [step.simulated for step in steps], way) for way in ways)
+
+
+def _error(part: OutputPart, want: Sequence[Sample], got: Sequence[Sample]) -> float:
+    pairs = zip(map(part.of, want), map(part.of, got), strict=True)
+    return sum(_sum_of_squares(one.astype(float) - other) for one, other in pairs)
+
+
 def tolerances(parts: Sequence[OutputPart], steps: Sequence[Step]) -> list[Tolerance]:
-    found = []
-    for part in parts:
-        pairs = [(part.of(step.exact).astype(float), part.of(step.simulated)) for step in steps]
-        signal = max(sum(_sum_of_squares(want) for want, _ in pairs), 1e-30)
-        error = sum(_sum_of_squares(want - got) for want, got in pairs)
-        found.append(Tolerance(part.label, max(ALLOWED * error, LEAST_ERROR * signal), signal))
+    """Wide enough for other rounding, and in one part too narrow for constant answers."""
+    exact, simulated = [step.exact for step in steps], [step.simulated for step in steps]
+    found, one_step = [], [_of_one_step(part, steps) for part in parts]
+    for part, least in zip(parts, one_step, strict=True):
+        values = np.concatenate([part.of(each).ravel() for each in exact], dtype=float)
+        signal = max(_sum_of_squares(values[values > mask_level(values)]), 1e-30)
+        allowed = max(ALLOWED * _error(part, exact, simulated), least, LEAST_ERROR * signal)
+        found.append(Tolerance(part.label, allowed, signal, _of_constant_answers(part, steps)))
+    for index in np.argsort([each.allowed / (each.constant or 1e-30) for each in found]):
+        most = MOST_OF_CONSTANT * found[index].constant
+        if one_step[index] < most:
+            found[index] = replace(found[index], allowed=min(found[index].allowed, most))
+            break
     return found
+
+
+def notices_constant_answers(found: Sequence[Tolerance]) -> bool:
+    return any(each.allowed < each.constant for each in found)
 
 
 def stored(library: Library, parts: Sequence[OutputPart], steps: Sequence[Step]) -> bytes:

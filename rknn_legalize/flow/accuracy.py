@@ -60,7 +60,7 @@ class Pursuit:
     def _tunings(self, best: Judged) -> Iterator[Judged]:
         judge = self.judge
         judge.compiler.spend()
-        tuner = Tuner(judge.job, judge.compiler.target, judge.exams)
+        tuner = Tuner(judge.job, judge.compiler.target, judge.references)
         tuner.search(best.attempt.plan)
         if tuner.best is not tuner.tried[0]:
             yield from self._of_plan("tuned", self._guarded(tuner.best.attempt.plan))
@@ -73,7 +73,7 @@ class Pursuit:
     def _tuned(self, best: Judged) -> Judged:
         judge = self.judge
         if judge.job.options.tune_int8:  # which asks for the least error, whatever suffices
-            tuned = improved(best, [self._tunings], lambda one, other: one.steady > other.steady)
+            tuned = improved(best, [self._tunings], lambda one, other: one.merit > other.merit)
         else:
             tuned = improved(best, [self._tunings], judge.is_better, lambda each: each.suffices)
         return self._noting(best, tuned, ", ".join(tuned.attempt.plan.tuning.described()))
@@ -92,7 +92,7 @@ class Pursuit:
         judge.compiler.spend()
         other = judge.of_precision(label, best, self.mixer, precision)
         # These help on most models, so a few samples have to speak clearly against them.
-        is_kept = other.runs and (other.suffices or other.steady > best.steady - HARMLESS)
+        is_kept = other.runs and (other.suffices or other.merit > best.merit - HARMLESS)
         return self._noting(best, other if is_kept else best, label)
 
     @property
@@ -136,7 +136,7 @@ class Pursuit:
         if is_ours and (fitted := frozenset(node.name for node in mixer.fitted)):
             best = self._tried("weights fitted", plain, Precision(fitted))
         yield best
-        mixer.measure(self.judge.exams)
+        mixer.measure(self.judge.references)
 
     def _for_the_ports(self, mixer: Mixer) -> Plan:
         """Where the ports are int8, they and the layers behind them may alone miss the goal."""
@@ -174,7 +174,7 @@ class Pursuit:
         if not (mixer := self.mixer):
             return
         if mixer.noises and "quantized_algorithm" not in judge.job.options.config:
-            ranges = replace(best.precision, ranges=mixer.chosen_ranges(judge.exams))
+            ranges = replace(best.precision, ranges=mixer.chosen_ranges(judge.references))
             yield (best := self._tried("ranges fitted", best, ranges))
         if mixer.noises and self.may_widen:
             widened = Widths(judge, mixer, best).best()
@@ -196,7 +196,7 @@ class Pursuit:
     def _repeated(self, best: Judged) -> Judged | None:
         judge, target, plan = self.judge, self.judge.compiler.target, best.attempt.plan
         job, attempt, precision = judge.job.on_all_samples(), best.attempt, best.precision
-        if plan.tuning.strength:
+        if plan.tuning.strength or plan.tuning.output_scales:
             attempt = verified(job, target, plan)
         program = program_for(job, target, attempt, job.bench.samples)
         if precision != INT8:
@@ -210,14 +210,14 @@ class Pursuit:
 
     def on_all_samples(self, best: Judged) -> Judged:
         """The same choices, with scales that the judging samples set too, unless that does harm."""
-        if not best.program.recipe.calibrates or not self.judge.job.division.is_honest:
+        if not best.program.recipe.calibrates or not self.judge.job.split.is_held_out:
             return best
         try:
             whole = self._repeated(best)
         except (VerificationError, RuntimeFailure):
             return best
         if whole and (
-            whole.suffices or (not best.suffices and whole.steady > best.steady - HARMLESS)
+            whole.suffices or (not best.suffices and whole.merit > best.merit - HARMLESS)
         ):
             return whole
         return best

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from rknn_legalize.errors import VerificationError
+from rknn_legalize.evaluation.comparing import simulated_accuracy
+from rknn_legalize.evaluation.parts import OutputPart, by_spread
+from rknn_legalize.evaluation.scoring import Scorer
 from rknn_legalize.flow import memory
 from rknn_legalize.flow.arranging import Arranger
 from rknn_legalize.flow.deploying import board_folder, try_selftest
 from rknn_legalize.flow.divisions import output_parts
-from rknn_legalize.flow.exams import Exams
 from rknn_legalize.flow.job import Job, sdk_for
 from rknn_legalize.flow.judging import Judge
 from rknn_legalize.flow.keeping import kept
@@ -22,6 +24,7 @@ from rknn_legalize.flow.recipes import (
     recipe_of,
     toolkit_config,
 )
+from rknn_legalize.flow.references import References
 from rknn_legalize.flow.repairing import Search
 from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.flow.sizes import verified
@@ -29,7 +32,6 @@ from rknn_legalize.formats.export import export
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.samples import Sample, spread
 from rknn_legalize.ir.graph import Node
-from rknn_legalize.precision.comparing import simulated_accuracy
 from rknn_legalize.records import Accuracy, Finding, Report
 from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.targets import Target
@@ -98,7 +100,11 @@ class _Subject:
         if not build.simulated or self.job.options.data is None:
             return []
         exact = outputs_of(self.job, self.source, self.tests)
-        return simulated_accuracy(label, exact, build.simulated, output_parts(self.job))
+        known = [part for part in output_parts(self.job) if part.output in exact[0]]
+        others = exact[0].keys() - {part.output for part in known}
+        known += [OutputPart(name, name) for name in exact[0] if name in others]
+        scorer = Scorer.of([each for part in known for each in by_spread(part, exact)], exact)
+        return simulated_accuracy(label, scorer, exact, build.simulated)
 
 
 def _subject(job: Job, attempt: Attempt) -> _Subject:
@@ -129,11 +135,11 @@ def confirm_as_written(job: Job, target: Target, report: Report) -> None:
         _believe(report, job.source, build, compiler, blamed)
 
 
-def confirmed(job: Job, target: Target, exams: Exams, attempt: Attempt) -> Attempt:
+def confirmed(job: Job, target: Target, references: References, attempt: Attempt) -> Attempt:
     """The verified attempt that the compiler builds, or else the one that got furthest."""
     options = job.options
     with _compiler(job, target) as compiler:
-        search, judge = Search(job, compiler), Judge(job, compiler, exams)
+        search, judge = Search(job, compiler), Judge(job, compiler, references)
         if options.deploy and options.data is not None:
             attempt = Arranger(judge).best(attempt).attempt
         attempt, build = _repaired(search, attempt)
@@ -156,7 +162,7 @@ def confirmed(job: Job, target: Target, exams: Exams, attempt: Attempt) -> Attem
                 and build.runs_on(target)
                 and (attempt.result.flexible or not job.others)
             ):
-                attempt.result.board = board_folder(job, compiler, attempt, build)
+                attempt.result.board = board_folder(job, compiler, references, attempt, build)
         else:
             attempt.report.accuracy += _subject(job, attempt).accuracy("legalized", build)
         report, result = attempt.report, attempt.result

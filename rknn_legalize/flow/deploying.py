@@ -1,5 +1,8 @@
 """--deploy: from the build that was chosen to the files of the board's folder."""
 
+import contextlib
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -7,26 +10,30 @@ import numpy as np
 from rknn_legalize.csource.checking import compare_c
 from rknn_legalize.csource.generator import NoKernel
 from rknn_legalize.csource.parts import as_c
+from rknn_legalize.deploy import selftest
 from rknn_legalize.deploy.folder import board_files, name_for, own_names
 from rknn_legalize.deploy.library import Library, c_type, without_float16
 from rknn_legalize.deploy.script import folder_of
 from rknn_legalize.deploy.selftest import Step
 from rknn_legalize.errors import UsageError
+from rknn_legalize.evaluation.survey import Run
+from rknn_legalize.evaluation.validation import streamed
 from rknn_legalize.flow.divisions import output_parts
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.recipes import program_for
+from rknn_legalize.flow.references import References
 from rknn_legalize.flow.remainders import add_host_samples
 from rknn_legalize.flow.result import Result
 from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.formats.folders import require_free
-from rknn_legalize.formats.samples import spread
 from rknn_legalize.partition.sharing import host_instructions
-from rknn_legalize.precision.exam import Run, streamed
 from rknn_legalize.records import Finding
 from rknn_legalize.toolkit.compiler import Compiler
 from rknn_legalize.toolkit.runner import Build
 
-SAMPLES, STEPS = 2, 32  # of the self-test: at each size, or of one clip
+STEPS = 32  # of the self-test of a recurrent model
+NUDGES = 3  # ways in which the chip's outputs are moved, since a tail may rank them
+A_STEP = 1.001 / 255  # of a range, with room for the board's own floats
 
 
 def require_places(job: Job) -> None:
@@ -48,16 +55,33 @@ def why_no_c(job: Job, attempt: Attempt) -> NoKernel | None:
     return None
 
 
-def _steps(job: Job, size: int, simulated: Run) -> list[Step]:
-    """From a state of zeros, as the board starts."""
-    states = job.options.states
+def _nudging(build: Build, seed: int) -> Run:
+    """Moves each value that the chip gives up or down, by a step of its int8."""
+    random = np.random.default_rng(seed)
+
+    def nudged(name: str, values: np.ndarray) -> np.ndarray:
+        if values.dtype.kind != "f":
+            return values
+        finite = values[np.isfinite(values)]
+        low, high = build.ranges.get(name, (finite.min(initial=0), finite.max(initial=0)))
+        step = A_STEP * (max(high, 0) - min(low, 0))
+        return (values + random.choice((-step, step), values.shape)).astype(values.dtype)
+
+    return lambda outputs: {name: nudged(name, values) for name, values in outputs.items()}
+
+
+def _steps(job: Job, size: int, simulated: Sequence[Run]) -> list[Step]:
+    """Samples whose answers differ. A state starts from zeros, as on the board."""
+    states, survey = job.options.states, job.survey
     zeros = {name: np.zeros(job.types[name].shape, job.types[name].dtype) for name in states}
-    samples = list(job.samples[:STEPS] if states else spread(job.samples, SAMPLES))
+    clips = job.data.clips or [range(len(job.samples))]
+    chosen = survey.liveliest(clips, STEPS) if states else survey.contrasting_pair()
+    samples = [job.samples[index] for index in chosen]
     with job.original() as original:
-        exact, near = (list(streamed(run, samples, states, zeros)) for run in (original, simulated))
-    return [
-        Step(size, feeds, want, got) for (feeds, want), (_, got) in zip(exact, near, strict=True)
-    ]
+        exact = list(streamed(original, samples, states, zeros))
+    answers = ([got for _, got in streamed(run, samples, states, zeros)] for run in simulated)
+    rows = zip(exact, *answers, strict=True)
+    return [Step(size, feeds, want, got, nudged) for (feeds, want), got, *nudged in rows]
 
 
 def _compare_host_parts(job: Job, attempt: Attempt, library: Library) -> None:
@@ -79,7 +103,9 @@ def _compare_host_parts(job: Job, attempt: Attempt, library: Library) -> None:
         )
 
 
-def board_folder(job: Job, compiler: Compiler, attempt: Attempt, build: Build) -> dict[str, bytes]:
+def board_folder(
+    job: Job, compiler: Compiler, references: References, attempt: Attempt, build: Build
+) -> dict[str, bytes]:
     program = attempt.result.program
     assert program
     job.options.announce("Writing the board's program")
@@ -88,9 +114,20 @@ def board_folder(job: Job, compiler: Compiler, attempt: Attempt, build: Build) -
         _compare_host_parts(own_job, own, library)
     attempt.report.host_buffer_bytes = library.buffer_bytes
     attempt.report.host_instructions = host_instructions(attempt.parts, job.pixels)
-    with program.simulated(compiler.toolkit, job.runtime) as run:
-        steps = [step for size, each in enumerate(jobs) for step in _steps(each, size, run)]
-    return board_files(library, build.file, compiler.toolkit.version, output_parts(job), steps)
+    with contextlib.ExitStack() as stack:
+        simulating = partial(program.simulated, compiler.toolkit, job.runtime)
+        nudging = (simulating(_nudging(build, seed)) for seed in range(NUDGES))
+        runs = [stack.enter_context(each) for each in (simulating(), *nudging)]
+        steps = [step for size, each in enumerate(jobs) for step in _steps(each, size, runs)]
+    has_data = job.options.data is not None
+    known = references.held_out[0].scorer.parts if has_data else output_parts(job)
+    parts = selftest.checked_parts(library, known)
+    if not selftest.notices_constant_answers(selftest.tolerances(parts, steps)):
+        attempt.report.warnings.append(
+            "The samples' answers hardly differ, so the self-test would pass on a board that "
+            "gets no input. Give samples that show something."
+        )
+    return board_files(library, build.file, compiler.toolkit.version, parts, steps)
 
 
 def try_selftest(job: Job, compiler: Compiler, result: Result) -> None:

@@ -1,9 +1,10 @@
 """The parts of the original's outputs, by its graph and by the values that they take."""
 
+from rknn_legalize.evaluation.kinds import holds_classes, ranked_axes
+from rknn_legalize.evaluation.parts import OutputPart
 from rknn_legalize.flow.job import Job
 from rknn_legalize.ir.graph import Graph
 from rknn_legalize.partition.outputs import Division, content_of, joined_outputs
-from rknn_legalize.precision.measure import OutputPart
 from rknn_legalize.verify.probes import produced, with_probes
 from rknn_legalize.verify.runtime import RuntimeFailure
 from rknn_legalize.verify.slots import Slot
@@ -28,13 +29,18 @@ def _peaks_of_original(job: Job, names: list[str]) -> dict[str, float]:
 
 def divisions_of(job: Job, graph: Graph) -> list[Division]:
     joined = joined_outputs(graph)
-    peaks = _peaks_of_original(job, [leaf.name for each in joined for leaf in each.leaves])
-    return [each.divided(peaks) for each in joined]
+    leaves = {leaf.name for each in joined for leaf in each.leaves}
+    job.peaks |= _peaks_of_original(job, sorted(leaves - job.peaks.keys()))
+    return [each.divided(job.peaks) for each in joined]
 
 
 def output_parts(job: Job) -> list[OutputPart]:
     graph = job.imported().graph
-    parts = {name: [OutputPart(name, name)] for name in graph.output_names}
+    ranked = ranked_axes(graph)
+    parts = {
+        name: [OutputPart(name, name, 0, None, holds_classes(tensor), ranked.get(name))]
+        for name, tensor in zip(graph.output_names, graph.outputs, strict=True)
+    }
     for each in divisions_of(job, graph):
         if len(each.parts) > 1 and (len(each.parts) <= MOST_JUDGED or each.is_unlike):
             parts[each.output] = [
@@ -43,6 +49,8 @@ def output_parts(job: Job) -> list[OutputPart]:
                     f"{each.output}, part {number} ({content_of(part)})",
                     each.axis,
                     tuple(part.indices.tolist()),
+                    all(map(holds_classes, part.leaves)),
+                    ranked.get(each.output),
                 )
                 for number, part in enumerate(each.parts)
             ]

@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from rknn_legalize.flow.exams import Exams
+from rknn_legalize.evaluation.scoring import DECIBELS_PER_DOUBLING, decibels, merit
+from rknn_legalize.evaluation.validation import ValidationSet
 from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.references import References
 from rknn_legalize.flow.rewriting import Attempt, rewrite
 from rknn_legalize.flow.search import Move, improved
 from rknn_legalize.precision.blaming import noisiest
 from rknn_legalize.precision.channels import GATES
 from rknn_legalize.precision.emulation import Emulation
 from rknn_legalize.precision.equalizing import scalable_inputs
-from rknn_legalize.precision.exam import Exam
-from rknn_legalize.precision.measure import DECIBELS_PER_DOUBLING, decibels
 from rknn_legalize.precision.rounding import rounded_tensors
 from rknn_legalize.precision.streams import has_streams
 from rknn_legalize.records import Int8Estimate, Noise
@@ -41,14 +41,17 @@ class Estimate:
     outputs: list[Noise]
 
     @classmethod
-    def of(cls, attempt: Attempt, emulation: Emulation, exam: Exam) -> "Estimate":
-        answers = exam.answers(emulation.rounding(emulation.causes, exam.outputs))
+    def of(cls, attempt: Attempt, emulation: Emulation, validation: ValidationSet) -> "Estimate":
+        answers = validation.answers(emulation.rounding(emulation.causes, validation.outputs))
         outputs = [
-            Noise(name, decibels(*([row[name] for row in rows] for rows in (exam.exact, answers))))
-            for name, like in exam.exact[0].items()
+            Noise(
+                name,
+                decibels(*([row[name] for row in rows] for rows in (validation.exact, answers))),
+            )
+            for name, like in validation.exact[0].items()
             if getattr(like, "dtype", "") in ("f", "d", "e") and like.size
         ]
-        return cls(attempt, exam.steady_score(answers), outputs)
+        return cls(attempt, merit(validation.noises(answers)), outputs)
 
     @property
     def cycles(self) -> int:
@@ -59,7 +62,7 @@ class Estimate:
 class Tuner:
     job: Job
     target: Target
-    exams: Exams
+    references: References
     tried: list[Estimate] = field(default_factory=list)
     best: Estimate = field(init=False)
 
@@ -68,7 +71,7 @@ class Tuner:
         self.job.options.announce(f"Tuning for int8: {changes}")
         attempt = rewrite(self.job, self.target, plan)
         with _emulation(self.job, attempt) as emulation:
-            self.tried.append(Estimate.of(attempt, emulation, self.exams.final))
+            self.tried.append(Estimate.of(attempt, emulation, self.references.held_out[0]))
         return self.tried[-1]
 
     def is_affordable(self, estimate: Estimate) -> bool:
@@ -110,21 +113,23 @@ class Tuner:
             yield self.change(strength=strength, margins=False, gates=gates, ports=ports)
         if ports and self.target.has_int8_ports and scalable_inputs(graph, self.job.pixels):
             yield self.change(planes=True)
+        if plan.tail >= Share.CHEAP and not self.job.others:
+            yield self.change(output_scales=True)
 
     def search(self, plan: Plan) -> None:
         self.best = improved(self.estimate(plan), self.moves(plan), self.is_better)
 
 
-def tuned(job: Job, target: Target, exams: Exams, plan: Plan) -> Tuner | None:
+def tuned(job: Job, target: Target, references: References, plan: Plan) -> Tuner | None:
     if not job.calibrates_for(target) or target.quantization:
         job.notes.append("Nothing was tuned, since this build does not quantize the model to int8.")
         return None
-    tuner = Tuner(job, target, exams)
+    tuner = Tuner(job, target, references)
     tuner.search(plan)
     return tuner
 
 
-def estimate_for(job: Job, exams: Exams, attempt: Attempt, tuner: Tuner | None) -> None:
+def estimate_for(job: Job, references: References, attempt: Attempt, tuner: Tuner | None) -> None:
     """A tuned result has seen every sample, so its twin from the search stands for it."""
     report, judged = attempt.report, attempt
     if tuner and tuner.best.attempt.plan.tuning == attempt.plan.tuning:
@@ -132,7 +137,7 @@ def estimate_for(job: Job, exams: Exams, attempt: Attempt, tuner: Tuner | None) 
     job.options.progress("Estimating the int8 error")
     try:
         with _emulation(job, judged) as emulation:
-            if not (outputs := Estimate.of(judged, emulation, exams.final).outputs):
+            if not (outputs := Estimate.of(judged, emulation, references.held_out[0]).outputs):
                 return
             worst = min(outputs, key=lambda each: each.decibels)
             blamed = noisiest(emulation, job.bench.samples[0], worst.name, CAUSES)

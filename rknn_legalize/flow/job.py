@@ -12,6 +12,8 @@ import onnx
 
 from rknn_legalize.emulator.sdk import Sdk
 from rknn_legalize.errors import LegalizeError, ModelError, UsageError, VerificationError, unknown
+from rknn_legalize.evaluation.splitting import Split
+from rknn_legalize.evaluation.survey import Run, Survey
 from rknn_legalize.flow import states
 from rknn_legalize.formats import interface
 from rknn_legalize.formats.data import Data, MissingInput, at_size, read_data
@@ -19,8 +21,9 @@ from rknn_legalize.formats.files import Source, read
 from rknn_legalize.formats.importer import Imported, import_graph
 from rknn_legalize.formats.nearest_sizes import Shapes, as_flags, nearest_sizes
 from rknn_legalize.formats.pixels import Pixels, pixel_inputs
-from rknn_legalize.formats.samples import Sample, spread
+from rknn_legalize.formats.samples import Sample
 from rknn_legalize.formats.save import write_scratch
+from rknn_legalize.formats.sounds import require_rate
 from rknn_legalize.formats.spilling import spill
 from rknn_legalize.formats.tidy import opset_of, tidy
 from rknn_legalize.ir.builder import Declined
@@ -28,7 +31,6 @@ from rknn_legalize.ir.graph import OPSET, Tensor
 from rknn_legalize.options import Options
 from rknn_legalize.passes import RULES
 from rknn_legalize.precision.bench import Bench
-from rknn_legalize.precision.exam import Division, Run
 from rknn_legalize.targets import LIMITS, Target, boards
 from rknn_legalize.targets.profile import nearest_toolkit, toolkit_named
 from rknn_legalize.targets.quantized import suited_to
@@ -98,6 +100,7 @@ class Job:
     others: list["Job"] = field(default_factory=list)  # the same at each smaller size
     largest: "Job | None" = None  # whose data is cut to this size
     name: str = "model"  # of its file
+    peaks: dict[str, float] = field(default_factory=dict)  # of the tensors that were asked about
     _unused: Imported | None = None
 
     @classmethod
@@ -205,6 +208,7 @@ class Job:
         try:
             given = {name: tensor for name, tensor in inputs.items() if name not in options.states}
             data = read_data(options, given, [other.input_types for other in self.others])
+            require_rate(data.sample_rate, options.fixed_inputs, self.whole.model)
         except MissingInput as error:
             if options.states or not self.likely_states:
                 raise
@@ -227,22 +231,31 @@ class Job:
         return min(max(SAMPLED_VALUES // max(values, 1), fewest), most)
 
     @cached_property
-    def division(self) -> Division:
-        alone = [range(index, index + 1) for index in range(len(self.samples))]
-        clips = self.data.clips if self.options.states else ()
-        return Division.of(clips or alone, self._affordable(*JUDGING))
+    def survey(self) -> Survey:
+        try:
+            with self.original() as run:
+                return Survey.of(self.samples, run)
+        except RuntimeFailure:  # verification reports why
+            return Survey.of(self.samples, lambda sample: {})
+
+    @cached_property
+    def split(self) -> Split:
+        most = self._affordable(*JUDGING)
+        if self.options.states and self.data.clips:
+            return Split.of_clips(self.survey, self.data.clips, most)
+        return Split.of_samples(self.survey, most)
 
     @cached_property
     def bench(self) -> Bench:
         """On the samples that may set a scale."""
-        steps = self.division.calibrating_steps(self._affordable(*CALIBRATING))
+        steps = self.split.calibration_steps(self._affordable(*CALIBRATING))
         return Bench(self.runtime, self.source, [self.samples[index] for index in steps])
 
     def on_all_samples(self) -> "Job":
         """Once every choice is made, the samples that judged may set scales too."""
         job = copy.copy(self)
         most = 2 * self._affordable(*CALIBRATING)
-        job.bench = self.bench.on(list(spread(self.samples, most)))
+        job.bench = self.bench.on([self.samples[index] for index in self.split.all_steps(most)])
         return job
 
     @property

@@ -3,16 +3,19 @@
 import math
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from rknn_legalize.deploy.program import Program
-from rknn_legalize.flow.exams import Exams
+from rknn_legalize.evaluation.parts import OutputPart
+from rknn_legalize.evaluation.scoring import DECIBELS_PER_DOUBLING, PERFECT, UNDEFINED, Score, merit
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.mixing import Mixer, Precision
 from rknn_legalize.flow.recipes import program_for
+from rknn_legalize.flow.references import References
 from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.options import DEFAULT_ACCURACY
 from rknn_legalize.partition.sharing import host_cycles
-from rknn_legalize.precision.measure import DECIBELS_PER_DOUBLING, OutputPart
 from rknn_legalize.toolkit.compiler import Compiler
 from rknn_legalize.toolkit.log import Log
 from rknn_legalize.toolkit.runner import Build, SimulatorFailure
@@ -31,8 +34,8 @@ class Judged:
     cost: float
     host_cycles: int
     answers: list[Sample] = field(default_factory=list)  # none, if it does not run
-    scores: dict[OutputPart, float] = field(default_factory=dict)
-    steady: float = -math.inf  # dB, to compare by; see Yardstick.steady_score
+    scores: dict[OutputPart, Score] = field(default_factory=dict)
+    merit: float = -math.inf  # dB, to compare by
     suffices: bool = False
     precision: Precision = INT8
 
@@ -42,14 +45,15 @@ class Judged:
 
     @property
     def worst(self) -> float:
-        return min(self.scores.values(), default=math.inf) if self.runs else -math.inf
+        figures = (score.decibels for score in self.scores.values())
+        return min(figures, default=PERFECT) if self.runs else -math.inf
 
 
 @dataclass
 class Judge:
     job: Job
     compiler: Compiler
-    exams: Exams
+    references: References
     tried: list[Judged] = field(default_factory=list)
 
     @property
@@ -86,15 +90,19 @@ class Judge:
         return judged
 
     def _simulated(self, judged: Judged) -> Judged:
-        exam, metric = self.exams.final, self.job.options.metric
+        sets, metric = self.references.held_out, self.job.options.metric
         with judged.program.simulated(self.compiler.toolkit, self.job.runtime) as run:
-            answers = exam.answers(run)
-            judged = replace(
-                judged,
-                answers=answers,
-                scores=exam.scores(answers),
-                steady=exam.steady_score(answers),
-            )
+            answers = [each.answers(run) for each in sets]
+            pairs = list(zip(sets, answers, strict=True))
+            scores = {p: score for each, got in pairs for p, score in each.scores(got).items()}
+            noises = np.concatenate([each.noises(got) for each, got in pairs])
+            if any(layer.dtype == "float16" for layer in judged.build.log.layers):
+                extremes = self.references.extremes
+                found = extremes.scores(extremes.answers(run))
+                scores |= {p: score for p, score in found.items() if score.decibels == UNDEFINED}
+            judged = replace(judged, answers=answers[0], scores=scores, merit=merit(noises))
+            if judged.worst == UNDEFINED:
+                return replace(judged, merit=UNDEFINED)
             return replace(
                 judged, suffices=bool(metric(run)) if metric else judged.worst >= self.goal
             )
@@ -107,8 +115,8 @@ class Judge:
         """Of two that suffice, the cheaper. Otherwise accuracy is traded against cost."""
 
         def rank(judged: Judged) -> tuple[object, ...]:
-            accuracy = 0 if judged.suffices else judged.steady
-            merit = accuracy - DECIBELS_PER_DOUBLING * math.log2(SMALL_COST + judged.cost)
-            return judged.runs, self.fits_memory(judged), judged.suffices, merit
+            accuracy = 0 if judged.suffices else judged.merit
+            value = accuracy - DECIBELS_PER_DOUBLING * math.log2(SMALL_COST + judged.cost)
+            return judged.runs, self.fits_memory(judged), judged.suffices, value
 
         return one.runs and rank(one) > rank(other)

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from rknn_legalize.evaluation.comparing import simulated_accuracy
+from rknn_legalize.evaluation.scoring import NOISE, UNDEFINED
+from rknn_legalize.evaluation.splitting import FEWEST_UNITS, HELD_OUT, Split
 from rknn_legalize.flow.accuracy import Pursuit
 from rknn_legalize.flow.judging import Judge, Judged
 from rknn_legalize.flow.recipes import program_for
 from rknn_legalize.flow.rewriting import Attempt
-from rknn_legalize.precision.comparing import simulated_accuracy
-from rknn_legalize.precision.measure import NOISE
 from rknn_legalize.records import AccuracySearch, Candidate, Finding, megabytes
+from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.runner import Build
 
 NAMED_CAUSES = 3
@@ -30,7 +32,10 @@ def _limit(pursuit: Pursuit, best: Judged) -> str:
         reasons.append(
             "an option forces int8" if target.wide_type else f"{target.platform} has only int8"
         )
-    part = int(np.argmin([*best.scores.values(), np.inf]))
+    figures = [
+        best.scores[each].decibels for each in pursuit.judge.references.held_out[0].scorer.parts
+    ]
+    part = int(np.argmin([*figures, np.inf]))
     if pursuit.mixer and (
         causes := pursuit.mixer.noisiest_left(best.precision, part, NAMED_CAUSES)
     ):
@@ -75,14 +80,19 @@ def kept(judge: Judge, attempt: Attempt) -> tuple[Attempt, Build]:
         pursuit.choices[first.label] = f"{_outcome(first)} ({compared})"
     best = pursuit.best()
     final = pursuit.on_all_samples(best)
-    report, exam = final.attempt.report, judge.exams.final
+    report, validation = final.attempt.report, judge.references.held_out[0]
     if final.program.recipe.target.precision == "fp16" and not final.program.recipe.calibrates:
         report.precision = "fp16"
-    report.search, parts = _record(pursuit, best), list(best.scores)
-    report.accuracy += simulated_accuracy("legalized", exam.exact, best.answers, parts, best.scores)
-    report.findings += _noise_findings(best)
-    if not job.division.is_honest:
-        report.warnings.append("The accuracy was judged on the one sample that set the scales.")
+    report.search = _record(pursuit, best)
+    report.accuracy += simulated_accuracy(
+        "legalized", validation.scorer, validation.exact, best.answers
+    )
+    report.findings += _noise_findings(best, judge.compiler.target)
+    if job.split.is_ample:
+        lowest = min((s.decibels - s.uncertainty for s in best.scores.values()), default=best.worst)
+        report.search.uncertainty = best.worst - lowest
+    else:
+        report.warnings.append(_too_few(job.split))
     final.attempt.result.program = final.program
     return final.attempt, final.build
 
@@ -94,8 +104,27 @@ def _outcome(judged: Judged) -> str:
     return f"{judged.worst:.1f} dB, {build.cycles:,} cycles, {megabytes(build.file_bytes)}"
 
 
-def _noise_findings(best: Judged) -> list[Finding]:
-    advice = "--deploy, more samples, a chip with 16-bit layers, or training with quantization"
+def _too_few(split: Split) -> str:
+    basis = (
+        f"only {len(set(split.units))} of the samples that judged are distinct"
+        if split.is_held_out
+        else "it was judged on the samples that set the scales"
+    )
+    return (
+        f"The accuracy on other inputs is not known: {basis}. Give at least "
+        f"{FEWEST_UNITS * HELD_OUT} that do not repeat each other, and better some dozens."
+    )
+
+
+def _noise_findings(best: Judged, target: Target) -> list[Finding]:
+    remedies = ["--deploy", "more samples", "training with quantization"]
+    remedies += [] if target.wide_type else ["a chip with 16-bit layers"]
+
+    def flaw(decibels: float) -> str:
+        if decibels == UNDEFINED:
+            return "it has values that are not finite or far off, unlike the float model"
+        return f"it has {decibels:.1f} dB against its variation, which is noise"
+
     return [
         Finding(
             "toolkit.accuracy",
@@ -103,9 +132,9 @@ def _noise_findings(best: Judged) -> list[Finding]:
             "output",
             part.label,
             part.label,
-            f"in the simulator it has {score:.1f} dB against its variation, which is noise",
-            advice,
+            f"in the simulator {flaw(score.decibels)}",
+            ", or ".join(remedies),
         )
         for part, score in best.scores.items()
-        if score < NOISE and not best.suffices
+        if score.decibels < NOISE and not best.suffices
     ]

@@ -75,7 +75,7 @@ def planned(job: Job, target: Target, plan: Plan) -> Plan:
 
 
 def corrected(job: Job, target: Target, attempt: Attempt, build: Build) -> Plan:
-    room = job.options.memory_bytes - build.log.weight_bytes - build.command_bytes
+    room = job.options.memory_bytes - build.weight_bytes - build.command_bytes
     if build.memory_bytes <= room:
         return attempt.plan
     return _shrunk(job, target, attempt, room * _cost(attempt).memory_bytes / build.memory_bytes)
@@ -92,7 +92,7 @@ def judge(job: Job, target: Target, attempt: Attempt, build: Build | None) -> No
         time_loading(cost, build)
         cost = replace(
             cost,
-            weight_bytes=build.log.weight_bytes,
+            weight_bytes=build.weight_bytes,
             command_bytes=build.command_bytes,
             memory_bytes=build.memory_bytes,
         )

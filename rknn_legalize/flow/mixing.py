@@ -8,8 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from rknn_legalize.flow.exams import Exams
+from rknn_legalize.evaluation.scoring import in_decibels
 from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.references import References
 from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.ir.graph import Graph, Node, Tensor
 from rknn_legalize.partition.sharing import multiplications
@@ -18,7 +19,6 @@ from rknn_legalize.precision.blaming import noise_by_cause
 from rknn_legalize.precision.emulation import Cause, Emulation
 from rknn_legalize.precision.fitting import fitted_weights, with_weights
 from rknn_legalize.precision.layers import Layers
-from rknn_legalize.precision.measure import in_decibels
 from rknn_legalize.precision.ranges import least_error, refined
 from rknn_legalize.precision.widening import mix_for
 from rknn_legalize.toolkit.calibration import Calibration
@@ -75,12 +75,12 @@ class Mixer:
     def _runs(self) -> float:
         return EMULATION_WORK / _work_of(self.attempt.graph)
 
-    def measure(self, exams: Exams) -> None:
+    def measure(self, references: References) -> None:
         self.job.options.announce("Measuring what each layer's rounding costs")
         with self._emulation() as emulation:
             steps = int(np.clip(self._runs / max(len(emulation.causes), 1), 1, MOST_STEPS))
             trials = max(int(self._runs / steps), 1)
-            self.noises = noise_by_cause(emulation, exams.rehearsal(steps), trials)
+            self.noises = noise_by_cause(emulation, references.for_tuning(steps), trials)
 
     def at_inputs(self, inputs: Collection[Tensor]) -> float:
         """Signal to noise in dB, if only these are rounded."""
@@ -96,15 +96,15 @@ class Mixer:
         )
         return in_decibels(1, np.max(sum(own)))
 
-    def chosen_ranges(self, exams: Exams) -> dict[str, Range]:
+    def chosen_ranges(self, references: References) -> dict[str, Range]:
         """The noises are then those that are expected in the new ranges."""
         self.job.options.announce("Choosing ranges")
         spans = self.layers.ranges
         found = least_error(self.attempt.graph, self.bench, spans)
         steps = int(np.clip(self._runs / RANGE_TRIALS, FEWEST_RANGE_STEPS, MOST_STEPS))
         with self._emulation() as emulation:
-            exam, trials = exams.rehearsal(steps), int(self._runs / steps)
-            found = refined(emulation, exam, found, self.noises, trials)
+            validation, trials = references.for_tuning(steps), int(self._runs / steps)
+            found = refined(emulation, validation, found, self.noises, trials)
         shares = {}
         for tensor, span in spans.items():
             if span in found and tensor in self.noises:

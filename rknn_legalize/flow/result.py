@@ -18,12 +18,12 @@ from rknn_legalize.deploy.folder import REPORTS
 from rknn_legalize.deploy.program import Program
 from rknn_legalize.deploy.script import folder_of, script_files, script_text
 from rknn_legalize.errors import UsageError
+from rknn_legalize.evaluation.survey import Run
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.formats.save import Transaction, assemble, transaction
 from rknn_legalize.ir.graph import OPSET
 from rknn_legalize.options import Options
-from rknn_legalize.precision.exam import Run
 from rknn_legalize.records import Report, SplitOutput
 from rknn_legalize.reports.page import page
 from rknn_legalize.toolkit.runner import Toolkit

@@ -18,6 +18,7 @@ from rknn_legalize.partition.parts import Parts
 from rknn_legalize.passes import RULES
 from rknn_legalize.precision import float16
 from rknn_legalize.records import Finding, HostPart, Report
+from rknn_legalize.reports.advice import still_open
 from rknn_legalize.rewrite.decisions import Decision, Plan
 from rknn_legalize.rewrite.driver import Driver
 from rknn_legalize.targets import Target
@@ -137,7 +138,8 @@ def _split_or_warn(job: Job, graph: Graph, driver: Driver, report: Report) -> di
         report.notes += [] if unlike else ["No output joins parts of very different range."]
     if report.precision != "int8":
         return {}
-    return {each.output: outputs.joined_warning(each) for each in unlike}
+    advice = still_open("--deploy, or --split-outputs", job.options)
+    return {each.output: outputs.joined_warning(each, advice) for each in unlike}
 
 
 def _exported(job: Job, parts: Parts, report: Report) -> Result:

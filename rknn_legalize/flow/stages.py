@@ -14,6 +14,7 @@ from rknn_legalize.precision.approximating import approximated
 from rknn_legalize.precision.equalizing import equalized, scalable_inputs
 from rknn_legalize.precision.guards import guarded
 from rknn_legalize.precision.outliers import split_outliers
+from rknn_legalize.precision.outputs import with_outputs_scaled
 from rknn_legalize.precision.planes import in_planes
 from rknn_legalize.precision.streams import has_streams, restreamed
 from rknn_legalize.records import Approximation
@@ -108,6 +109,15 @@ def _in_planes(job: Job, parts: Parts, driver: Driver) -> Parts:
     return parts
 
 
+def _with_outputs_scaled(job: Job, parts: Parts, driver: Driver) -> Parts:
+    if not driver.plan.tuning.output_scales:
+        return parts
+    name_everything(parts.main, parts.host_names)
+    parts = with_outputs_scaled(parts, job.bench.behind(parts.head))
+    driver.run(parts.main)
+    return parts
+
+
 EXACT = (
     _restreamed,
     _with_outliers_split,
@@ -116,6 +126,7 @@ EXACT = (
     _without_misfits,
     _equalized,
     _in_planes,
+    _with_outputs_scaled,
     _guarded,
 )
 

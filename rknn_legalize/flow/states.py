@@ -7,16 +7,19 @@ from functools import partial
 import numpy as np
 
 from rknn_legalize.errors import UsageError, VerificationError, unknown
+from rknn_legalize.evaluation.splitting import pieces
+from rknn_legalize.evaluation.survey import Run
+from rknn_legalize.evaluation.validation import streamed
 from rknn_legalize.formats.data import Data
 from rknn_legalize.formats.samples import Sample, Samples
 from rknn_legalize.ir.graph import Tensor
-from rknn_legalize.precision.exam import Run, evenly, streamed
 from rknn_legalize.verify.runtime import RuntimeFailure
 
 Ports = Mapping[str, Tensor]
 STORED_VALUES = 1 << 27  # of the states of all steps, which are held in memory
 MOST_STEPS = 8192
-SHORTEST_CLIP = 256  # steps, to which a clip may be cut; past that, clips are left out
+SHORTEST_PIECE, LONGEST_PIECE = 64, 256  # steps of a clip, if there are too many to keep
+GOLDEN = 0.618  # whose multiples never fall into step with the clips' lengths
 
 
 def require_pairs(states: Mapping[str, str], inputs: Ports, outputs: Ports) -> None:
@@ -48,14 +51,21 @@ def suggested_pairs(inputs: Ports, outputs: Ports) -> str:
     return " ".join(pairs)
 
 
+def _drawn_from(clips: list[range], most: int) -> list[range]:
+    """Pieces from the whole of the clips, one from each stretch of equal length."""
+    length = min(int(np.clip(most // (2 * len(clips)), SHORTEST_PIECE, LONGEST_PIECE)), most or 1)
+    every = [piece for clip in clips for piece in pieces(clip, length)]
+    stretches = np.array_split(range(len(every)), min(max(most // length, 1), len(every)))
+    return [every[own[int(n * GOLDEN % 1 * len(own))]] for n, own in enumerate(stretches)]
+
+
 def with_states(data: Data, states: Mapping[str, str], inputs: Ports, original: Run) -> Data:
     """Each step gets the state that the float model has there. Each clip starts from zero."""
     zeros = {name: np.zeros(inputs[name].shape, inputs[name].dtype) for name in states}
     most = min(MOST_STEPS, STORED_VALUES // sum(each.size for each in zeros.values()))
     clips = list(data.clips)
     if len(data.samples) > most:
-        clips = [clips[index] for index in evenly(range(len(clips)), most // SHORTEST_CLIP + 1)]
-        clips = [clip[: max(most // len(clips), 1)] for clip in clips]
+        clips = _drawn_from(clips, most)
 
     def load(index: int, carried: Sample) -> Sample:
         return data.samples[index] | carried

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from rknn_legalize.evaluation.scoring import in_decibels
 from rknn_legalize.flow.judging import Judge, Judged
 from rknn_legalize.flow.mixing import Mixer
 from rknn_legalize.ir.graph import Node
-from rknn_legalize.precision.measure import in_decibels
 from rknn_legalize.precision.widening import Widening, must_stay_int8, widenings
 from rknn_legalize.toolkit.compiler import BudgetSpent
 

@@ -31,6 +31,7 @@ class Data:
     clips: Sequence[range] = ()  # runs of samples that follow each other in time
     files: Sequence[Path] = ()
     passed_over: int = 0  # files
+    sample_rate: int | None = None  # of sounds
 
 
 @dataclass(eq=False)
@@ -51,12 +52,13 @@ class _Stray(UsageError):
     """A file that was never meant as a sample, such as the labels."""
 
 
+def cut_to(sample: Sample, inputs: Mapping[str, Tensor]) -> Sample:
+    return {name: tiled(array, inputs[name].shape) for name, array in sample.items()}
+
+
 def at_size(data: Data, inputs: Mapping[str, Tensor]) -> Data:
     """A few of the samples, cut to another size."""
-
-    def cut(sample: Sample) -> Sample:
-        return {name: tiled(array, inputs[name].shape) for name, array in sample.items()}
-
+    cut = functools.partial(cut_to, inputs=inputs)
     return Data(Samples.mapped(spread(data.samples, INSPECTED), cut), data.pixels)
 
 
@@ -90,7 +92,8 @@ def read_data(
         return array.astype(inputs[name].dtype)
 
     samples = Samples.mapped(stored, lambda sample: {n: typed(n, a) for n, a in sample.items()})
-    return Data(samples, pixels, _clips(stacks), reader.files, reader.passed_over)
+    rate = next(iter(reader.rates), None)
+    return Data(samples, pixels, _clips(stacks), reader.files, reader.passed_over, rate)
 
 
 def _clips(stacks: list[_Stack]) -> list[range]:

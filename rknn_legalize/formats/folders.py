@@ -11,6 +11,7 @@ from pathlib import Path
 from rknn_legalize.errors import UsageError
 
 MANIFEST = ".rknn-legalize.json"
+_OF_ONE_MODEL = (".rknn", ".c", ".h")
 
 
 def _digest(content: bytes) -> str:
@@ -34,7 +35,12 @@ def require_free(folder: Path, names: Iterable[str]) -> None:
         raise UsageError(
             f"cannot write the folder {folder}: it is a file, or its parent is missing"
         )
-    ours = _untouched(folder)
+    ours, names = _untouched(folder), list(names)
+    if others := sorted(name for name in ours.difference(names) if name.endswith(_OF_ONE_MODEL)):
+        raise UsageError(
+            f"{folder} holds another model ({', '.join(others)}), whose files would be lost: "
+            "name another folder, or delete this one"
+        )
     for name in names:
         if os.path.lexists(folder / name) and name not in ours:
             raise UsageError(

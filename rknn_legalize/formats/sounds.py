@@ -1,13 +1,20 @@
 """Cuts a WAV file into windows in the shape of an input."""
 
+import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import onnx
 
 from rknn_legalize.errors import UsageError
 from rknn_legalize.ir.graph import Tensor
 
 SUFFIXES = (".wav",)
+USUAL_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000, 88200, 96000)
+_NAMES_A_RATE = re.compile(r"sampl(e|ing).?(rate|freq)|^(sr|fs)$", re.IGNORECASE)
+_NAMES_A_LENGTH = re.compile(r"len|size|num|count", re.IGNORECASE)
 
 
 def read_sound(path: Path, tensor: Tensor, hop: int | None) -> tuple[np.ndarray, int]:
@@ -18,6 +25,8 @@ def read_sound(path: Path, tensor: Tensor, hop: int | None) -> tuple[np.ndarray,
         sound, rate = soundfile.read(path, dtype="float32", always_2d=True)
     except (OSError, soundfile.SoundFileError) as error:
         raise UsageError(f"cannot read the sound {path}: {error}") from None
+    if not sound.size:
+        raise UsageError(f"the sound {path} has no samples")
     length = max(tensor.shape, default=1)
     channels = tensor.size // length
     if channels == 1:
@@ -32,3 +41,21 @@ def read_sound(path: Path, tensor: Tensor, hop: int | None) -> tuple[np.ndarray,
     channels_last = channels > 1 and tensor.shape[-1] == channels
     windows = windows.swapaxes(1, 2) if channels_last else windows
     return windows.reshape(-1, *tensor.shape), rate
+
+
+def require_rate(rate: int | None, fixed: Mapping[str, Any], model: onnx.ModelProto) -> None:
+    """That of the sounds must be the one that a fixed input or the model's metadata gives."""
+    given = {
+        f'the input "{name}" is': float(np.ravel(value)[0])
+        for name, value in fixed.items()
+        if np.size(value) == 1 and not _NAMES_A_LENGTH.search(name)
+    }
+    given |= {
+        f'the model\'s "{entry.key}" is': float(entry.value)
+        for entry in model.metadata_props
+        if _NAMES_A_RATE.search(entry.key) and entry.value.strip().isdecimal()
+    }
+    rates = {source: value for source, value in given.items() if value in USUAL_RATES}
+    if rate and rates and rate not in rates.values():
+        source, value = next(iter(rates.items()))
+        raise UsageError(f"the sounds have {rate} Hz, but {source} {value:g}: resample them")

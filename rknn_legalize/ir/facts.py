@@ -47,6 +47,7 @@ _RANGES = {
     **dict.fromkeys(("Tanh", "Erf", "Sin", "Cos", "Softsign", "Sign"), (-1.0, 1.0)),
     **dict.fromkeys(("Softplus", "ReduceL1", "ReduceL2", "ReduceSumSquare"), (0.0, math.inf)),
 }
+_RANKING = frozenset("Output LogSoftmax Sigmoid Exp ArgMax TopK ReduceMax MaxPool".split())
 MAX_EXPONENT = math.log(np.finfo("f").max)
 
 
@@ -278,16 +279,22 @@ def table_size(tensor: Tensor) -> int:
 
 
 def is_additive_mask(tensor: Tensor) -> bool:
-    """Whether the input is added to computed scores on their way to a Softmax."""
+    """Whether the input is added to computed scores, on a way that minus infinity can take."""
     if tensor.dtype is None or tensor.dtype.kind != "f":
         return False
     moves = MOVES | {"Cast", "Clip", "Max", "Concat"}
     is_only_added = all(node.kind in (*moves, "Add") for node, _ in _uses(tensor, moves))
     for add, _ in _uses(tensor, moves | {"Add"}):
         if add.kind == "Add" and any(_is_score(x, or_logit=is_only_added) for x in add.inputs):
-            if any(node.kind == "Softmax" for node, _ in _uses(add.y, moves | {"Add"})):
+            ends = {node.kind for node, _ in _uses(add.y, moves | {"Add", "Mul", "Sub"})}
+            if "Softmax" in ends or (is_only_added and _takes_masks(ends - moves)):
                 return True
     return False
+
+
+def _takes_masks(kinds: set[str]) -> bool:
+    """Whether none of these readers makes NaN of minus infinity."""
+    return kinds.isdisjoint(_PRODUCTS | _NORMS | _AVERAGES) and not kinds.isdisjoint(_RANKING)
 
 
 def _is_score(tensor: Tensor, or_logit: bool) -> bool:

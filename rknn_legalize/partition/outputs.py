@@ -174,9 +174,9 @@ def split_outputs(
     return {name: tensor for each in outputs.values() for name, tensor in each.items()}, splits
 
 
-def joined_warning(division: Division) -> str:
+def joined_warning(division: Division, advice: str) -> str:
     return (
         f'The output "{division.output}" joins values up to {division.most:.3g} with values up to '
         f"{division.least:.3g}. In int8 they share one scale, and the small ones, such as scores, "
-        "are lost. Use --deploy or --split-outputs."
+        f"are lost.{advice and f' Use {advice}.'}"
     )

@@ -5,24 +5,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rknn_legalize.evaluation.scoring import decibels
+from rknn_legalize.evaluation.validation import ValidationSet
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.ir.graph import Tensor
 from rknn_legalize.ir.integers import ceil_div
 from rknn_legalize.precision.emulation import Cause, Emulation
-from rknn_legalize.precision.exam import Exam
-from rknn_legalize.precision.measure import decibels
 
 BISECTIONS = 24  # each takes two runs of the model
 
 
-def noise_by_cause(emulation: Emulation, exam: Exam, most_trials: int) -> dict[Cause, np.ndarray]:
+def noise_by_cause(
+    emulation: Emulation, validation: ValidationSet, most_trials: int
+) -> dict[Cause, np.ndarray]:
     """Of each part of the outputs, if that alone is rounded. Too many are tried in groups."""
     causes, found = emulation.causes, dict[Cause, np.ndarray]()
-    floor = exam.noises(emulation.rounding((), exam.outputs))
+    floor = validation.noises(validation.answers(emulation.rounding((), validation.outputs)))
     size = max(ceil_div(len(causes), most_trials), 1)
     for start in range(0, len(causes), size):
         group = causes[start : start + size]
-        noises = exam.noises(emulation.rounding(group, exam.outputs))
+        noises = validation.noises(
+            validation.answers(emulation.rounding(group, validation.outputs))
+        )
         found |= dict.fromkeys(group, np.abs(noises - floor) / len(group))
     return found
 

@@ -6,11 +6,11 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from rknn_legalize.evaluation.survey import Run
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.protos import graphs
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.ir.graph import Graph, Node, Tensor
-from rknn_legalize.precision.exam import Run
 from rknn_legalize.precision.levels import scale_and_zero_point
 from rknn_legalize.precision.rounding import rounded_constants
 from rknn_legalize.toolkit.recipe import Range

@@ -95,7 +95,7 @@ def equalized(parts: Parts, bench: Bench, tuning: Tuning, pixels: Collection[str
             return copy.same(
                 node,
                 copy[node.x],
-                *_weights(node, divisor(node.x).ravel(), divisor(node.y).ravel()),
+                *scaled_weights(node, divisor(node.x).ravel(), divisor(node.y).ravel()),
             )
         if node.kind in gates:
             return [_gated(copy, node, np.broadcast_to(divisor(node.x).ravel(), node.x.shape[1:2]))]
@@ -150,7 +150,7 @@ def _undone_by_the_host(
     return parts.around(head, main, tail, b.evaluate)
 
 
-def _weights(layer: Node, taken: np.ndarray, given: np.ndarray) -> list[np.ndarray]:
+def scaled_weights(layer: Node, taken: np.ndarray, given: np.ndarray) -> list[np.ndarray]:
     """For inputs that are divided by `taken`, and results that are to be divided by `given`."""
     weight, group = layer.inputs[1].array, layer.attrs.get("group", 1)
     filters_first = layer.kind == "Conv" or layer.attrs.get("transB")

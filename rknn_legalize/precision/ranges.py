@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rknn_legalize.evaluation.validation import ValidationSet
 from rknn_legalize.ir.graph import Graph, Tensor
 from rknn_legalize.precision.bench import Bench
 from rknn_legalize.precision.emulation import Cause, Emulation
-from rknn_legalize.precision.exam import Exam
 from rknn_legalize.toolkit.recipe import Range
 
 BINS = 1024
@@ -80,7 +80,7 @@ def least_error(graph: Graph, bench: Bench, ranges: Mapping[Tensor, Range]) -> d
 
 def refined(
     emulation: Emulation,
-    exam: Exam,
+    validation: ValidationSet,
     start: Mapping[Range, Chosen],
     noises: Mapping[Cause, np.ndarray],
     most_trials: int,
@@ -93,8 +93,8 @@ def refined(
     def error(tensors: list[Tensor], span: Range) -> float:
         nonlocal trials
         trials += 1
-        run = emulation.rounding(tensors, exam.outputs, dict.fromkeys(tensors, span))
-        return float(exam.noises(run) @ total)
+        run = emulation.rounding(tensors, validation.outputs, dict.fromkeys(tensors, span))
+        return float(validation.noises(validation.answers(run)) @ total)
 
     for span in sorted(tied, key=lambda each: -shares[each]):
         if trials >= most_trials or shares[span] < NEGLIGIBLE * (total @ total):

@@ -110,7 +110,7 @@ class Terminal:
                     self.line(f"  {reason}")
             if first.repairable:
                 self.line("  a run without --check repairs this")
-            elif first.severity != "cpu":
+            elif first.severity != "cpu" and first.advice:
                 advice[first.advice] = None
         if rest:
             self.line(f"{rest} of other kinds, on the CPU or not checked (-v lists all)", "dim")

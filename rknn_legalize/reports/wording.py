@@ -90,11 +90,15 @@ def _processor_rows(report: Report, columns: int) -> list[tuple[str, ...]]:
 def cost_rows(report: Report) -> list[tuple[str, ...]]:
     """A label, and a cell for before and for after."""
     costs = [cost for cost in (report.cost_before, report.cost_after) if cost]
-    rows = [
-        ("operators", *(f"{cost.operators:,}" for cost in costs)),
+    sizes = [
         ("weights", *(megabytes(cost.weight_bytes) for cost in costs)),
         ("register commands", *(megabytes(cost.command_bytes) for cost in costs)),
         ("working memory", *(megabytes(cost.memory_bytes) for cost in costs)),
+    ]
+    is_built = report.compiled and report.compiled.outcome == "built"
+    rows = [
+        ("operators", *(f"{cost.operators:,}" for cost in costs)),
+        *([] if is_built else sizes),  # the build's own take the place of these estimates
         ("load from eMMC / SD", *(f"{c.load_ms_emmc:.0f} / {c.load_ms_sd:.0f} ms" for c in costs)),
     ]
     if not report.compiled and any(cost.cpu_instructions for cost in costs):
@@ -159,7 +163,8 @@ def data_lines(report: Report) -> list[str]:
     if not (data := report.data):
         return []
     samples, files = counted(data.samples, "sample"), counted(data.passed_over, "file")
-    return [f"Data: {samples} read, {files} passed over"]
+    rate = f" at {data.sample_rate:,} Hz" if data.sample_rate else ""
+    return [f"Data: {samples} read{rate}, {files} passed over"]
 
 
 def cpu_lines(report: Report) -> list[str]:
@@ -176,8 +181,7 @@ def accuracy_lines(report: Report) -> list[str]:
             worst = min(each.parts, key=lambda part: part.decibels)
             where = f" in {worst.name.removeprefix(each.output + ', ')}" if each.parts[1:] else ""
             figures.insert(0, f"{worst.decibels:.1f} dB against its variation{where}")
-        if each.top1 is not None:
-            figures.append(f"top-1 agreement {each.top1:.0%}")
+        figures += (f"{e.name}: {e.share:.1%} of {e.count:,} agree" for e in each.agreements)
         lines.append(f'Simulated, {each.model} "{each.output}": {", ".join(figures)}')
     return lines
 
@@ -188,7 +192,8 @@ def search_lines(report: Report, every: bool) -> list[str]:
     goal = "your metric" if search.goal is None else f"the goal of {search.goal:g} dB"
     judged = counted(search.judged_samples, "held-out sample")
     verb = "meets" if search.met else "misses"
-    lines = [f"Accuracy: {search.reached:.1f} dB on {judged}, which {verb} {goal}"]
+    doubt = f" +- {search.uncertainty:.1f}" if search.uncertainty else ""
+    lines = [f"Accuracy: {search.reached:.1f}{doubt} dB on {judged}, which {verb} {goal}"]
     lines += [f"  chosen: {choice}" for choice in search.choices]
     if search.wide_layers:
         shown = search.wide_layers if every else search.wide_layers[:3]
@@ -248,10 +253,11 @@ def repair_lines(report: Report) -> list[str]:
         tried = ", ".join(repair.tried[:3]) + (", ..." if repair.tried[3:] else "")
         if repair.cure:
             lines.append(f"Repaired {where} with {repair.cure}")
+        elif repair.tried:
+            forms = counted(len(repair.tried), "form")
+            lines.append(f"No repair for {where} among {forms}: {tried}")
         else:
-            lines.append(
-                f"No repair for {where} among {counted(len(repair.tried), 'form')}: {tried}"
-            )
+            lines.append(f"No other form was tried for {where}")
     return lines
 
 

@@ -46,6 +46,7 @@ class Tuning:
     margins: bool = True  # whether it leaves room above a peak that few values show
     ports: bool = False  # whether it reaches the inputs and outputs, which the host then scales
     planes: bool = False  # an input with rare peaks as two ports, for small values and the rest
+    output_scales: bool = False  # a scale and an offset for each channel of an output
     guards: bool = False  # an identity at each port, which stays int8 beside a 16-bit layer
     picture_guards: bool = False  # at pictures too, whose first layer then loses its narrow path
 
@@ -59,6 +60,7 @@ class Tuning:
             f"channels equalized at strength {self.strength:g}{through}": self.strength,
             "a scale for each channel of a port": self.ports,
             "two ports for an input with rare peaks": self.planes,
+            "a scale and an offset for each channel of an output": self.output_scales,
         }
         return [step for step, taken in steps.items() if taken]
 

@@ -31,7 +31,7 @@ def figures(build: Build, target: Target) -> Compiled:
         cpu_layers=sorted({layer.op for layer in log.cpu_layers}),
         layers=len(log.layers),
         cycles=build.cycles,
-        weight_bytes=log.weight_bytes,
+        weight_bytes=build.weight_bytes,
         memory_bytes=log.memory_bytes,
         file_bytes=build.file_bytes,
         command_bytes=build.command_bytes,

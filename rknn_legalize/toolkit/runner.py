@@ -57,9 +57,14 @@ class Build:
         return sum(layer.cycles for layer in self.log.layers)
 
     @property
+    def weight_bytes(self) -> int:
+        """The log counts a weight for each layer that reads it, and the file may hold it once."""
+        return min(self.log.weight_bytes, self.file_bytes)
+
+    @property
     def command_bytes(self) -> int:
         """The register commands. The log's totals leave them out, and the file holds them."""
-        return max(self.file_bytes - self.log.weight_bytes, 0)
+        return self.file_bytes - self.weight_bytes
 
     @property
     def memory_bytes(self) -> int:

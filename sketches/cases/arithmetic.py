@@ -183,13 +183,16 @@ def softplus_with_guard(s, x, beta=1.0):
     return s.Where(s.Greater(scaled, 20.0), x, s.Div(s.Softplus(scaled), beta))
 
 
+CLASSES = 100  # toolkit 2.3.2 corrupts its heap on a lookup with under 2 kB of weights in all
+
+
 def one_hot(s, x, draw):
     codes = draw(s, s.input(1, 192, dtype="int32"))
-    return s.Add(x, s.Reshape(s.MatMul(codes, s.noise(9, 20)), [1, 16, 12, 20]))
+    return s.Add(x, s.Reshape(s.MatMul(codes, s.noise(CLASSES, 20)), [1, 16, 12, 20]))
 
 
 def compared_with_classes(s, ids):
-    return s.Cast(s.Equal(s.Unsqueeze(ids, [2]), np.arange(9, dtype="int32")), to=1)
+    return s.Cast(s.Equal(s.Unsqueeze(ids, [2]), np.arange(CLASSES, dtype="int32")), to=1)
 
 
 case("drop-softplus-guard", softplus_with_guard, ends_with=["Softplus"])
@@ -214,10 +217,10 @@ for exponent in (-0.75, -0.5, 0.5, 1.5, -4 / 3):
 case("look-up-one-hot", lambda s, x: one_hot(s, x, compared_with_classes))
 case(
     "multiply-table",
-    lambda s, x: one_hot(s, x, lambda s, ids: s.OneHot(ids, np.int32(9), [0.0, 1.0])),
+    lambda s, x: one_hot(s, x, lambda s, ids: s.OneHot(ids, np.int32(CLASSES), [0.0, 1.0])),
     **RV1106,
 )
 case(
     "look-up-one-hot smoothed",
-    lambda s, x: one_hot(s, x, lambda s, ids: s.OneHot(ids, np.int32(9), [0.1, 1.0])),
+    lambda s, x: one_hot(s, x, lambda s, ids: s.OneHot(ids, np.int32(CLASSES), [0.1, 1.0])),
 )

@@ -1,0 +1,90 @@
+"""Which samples set the scales, and which are held out to judge. Each gets its share of events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from rknn_legalize.evaluation.survey import Survey
+
+Item = TypeVar("Item")
+Unit = list[range]  # runs of steps that depend on each other: a scene, or a clip
+HELD_OUT = 3  # one unit in this many judges
+FEWEST_UNITS = 3  # that must judge, to say anything of other samples
+RUNS = 12  # that judge a recurrent model, if they can have these lengths:
+SHORTEST_RUN, LONGEST_RUN = 4, 50
+
+
+def evenly(items: Sequence[Item], most: int) -> list[Item]:
+    """At most this many, from all over."""
+    places = np.linspace(0, len(items) - 1, min(most, len(items))).round()
+    return [items[int(place)] for place in places]
+
+
+def pieces(run: range, length: int) -> list[range]:
+    return [run[start : start + length] for start in range(0, len(run), length)]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Of the samples, as runs of steps, those that show most first. With no state, of one step."""
+
+    calibration: list[range]
+    validation: list[range]
+    units: list[int]  # for each run that judges; runs with the same number are no separate evidence
+    activity: np.ndarray  # of each sample
+
+    @classmethod
+    def of_samples(cls, survey: Survey, most_judged: int) -> "Split":
+        scenes = [[range(index, index + 1) for index in scene] for scene in survey.scenes()]
+        return cls._of(scenes, survey.activity, most_judged, is_unit=True)
+
+    @classmethod
+    def of_clips(cls, survey: Survey, clips: Sequence[range], most_judged: int) -> "Split":
+        """Whole clips are held out if there are enough, and otherwise pieces of them."""
+        steps = sum(map(len, clips))
+        length = int(np.clip(most_judged // RUNS, SHORTEST_RUN, LONGEST_RUN))
+        length = max(min(length, steps // HELD_OUT), 1)
+        units = [pieces(clip, length) for clip in clips]
+        if len(clips) < HELD_OUT:
+            units = [[run] for unit in units for run in unit]
+        return cls._of(units, survey.activity, max(most_judged // length, 1), is_unit=False)
+
+    @classmethod
+    def _of(cls, units: list[Unit], activity: np.ndarray, most_runs: int, is_unit: bool) -> "Split":
+        def by_activity(runs: Sequence[range]) -> list[range]:
+            return sorted(runs, key=lambda run: -activity[run].mean())
+
+        ranked = sorted(units, key=lambda unit: -activity[[i for run in unit for i in run]].mean())
+        held = ranked[1::HELD_OUT] or ranked
+        validation = evenly(by_activity([run for unit in held for run in unit]), most_runs)
+        unit_of = {run: number for number, unit in enumerate(held) for run in unit}
+        judging = [unit for unit in held if not set(validation).isdisjoint(unit)]
+        apart = {run for unit in judging for run in unit}
+        rest = [run for unit in ranked for run in unit if run not in apart]
+        numbers = [unit_of[run] for run in validation] if is_unit else range(len(validation))
+        return cls(by_activity(rest) or validation, validation, list(numbers), activity)
+
+    @property
+    def is_held_out(self) -> bool:
+        """Whether the samples that judge set no scale."""
+        return self.calibration != self.validation
+
+    @property
+    def is_ample(self) -> bool:
+        return self.is_held_out and len(set(self.units)) >= FEWEST_UNITS
+
+    def _drawn(self, runs: Sequence[range], most: int) -> list[int]:
+        steps = sorted({step for run in runs for step in run}, key=lambda s: (-self.activity[s], s))
+        return sorted(evenly(steps, most))
+
+    def calibration_steps(self, most: int) -> list[int]:
+        return self._drawn(self.calibration, most)
+
+    def all_steps(self, most: int) -> list[int]:
+        return self._drawn([range(len(self.activity))], most)
+
+    def short_runs(self, count: int, length: int) -> list[range]:
+        """Among those for calibration."""
+        return evenly([piece for run in self.calibration for piece in pieces(run, length)], count)

@@ -1,0 +1,47 @@
+"""Samples with the float model's answers, against which any model can be judged."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rknn_legalize.evaluation.parts import OutputPart
+from rknn_legalize.evaluation.scoring import Score, Scorer
+from rknn_legalize.evaluation.survey import Run
+from rknn_legalize.formats.samples import Sample
+
+
+def streamed(
+    run: Run, steps: Iterable[Sample], states: Mapping[str, str], first: Sample
+) -> Iterator[tuple[Sample, Sample]]:
+    """Each step's inputs and outputs. After the first, a state is what the last step gave."""
+    carried = first
+    for step in steps:
+        outputs = run(feeds := step | carried)
+        carried = {name: outputs[source] for name, source in states.items()}
+        yield feeds, outputs
+
+
+@dataclass(frozen=True)
+class ValidationSet:
+    runs: Sequence[Sequence[Sample]]  # each starts from the float model's state
+    states: Mapping[str, str]
+    exact: Sequence[Sample]  # the float model's outputs at every step
+    scorer: Scorer
+    units: Sequence[int] = ()  # for each step; see Scorer.scores
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(self.exact[0])
+
+    def answers(self, run: Run) -> list[Sample]:
+        return [
+            outputs for steps in self.runs for _, outputs in streamed(run, steps, self.states, {})
+        ]
+
+    def scores(self, answers: Sequence[Sample]) -> dict[OutputPart, Score]:
+        return self.scorer.scores(self.exact, answers, self.units)
+
+    def noises(self, answers: Sequence[Sample]) -> np.ndarray:
+        """For each part."""
+        return self.scorer.noises(self.exact, answers)
