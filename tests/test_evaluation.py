@@ -65,7 +65,7 @@ def test_one_value_that_is_not_finite_rules_out(flaw, classes):
 def test_mask_is_no_signal_and_need_only_stay_low(mask, where):
     want = np.where(where, mask, WANT)
     assert figures(want, np.where(where, -60000, NEAR)) == [pytest.approx(20, abs=0.4)]
-    assert figures(want, np.where(where, mask, 0))[0] < NOISE
+    assert figures(want, np.where(where, mask, 0 * WANT))[0] < NOISE
     assert figures(want, NEAR)[0] < NOISE
 
 
