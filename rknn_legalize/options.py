@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from operator import index
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from rknn_legalize.errors import UsageError, unknown
 
@@ -45,6 +45,50 @@ def _for_pixels(key: str, values: Any, neutral: int) -> Any:
             f"{key} differs between inputs: give the others' data as the model takes it"
         )
     return used[0]
+
+
+class Keywords(TypedDict, total=False):
+    """The fields of Options, for editors and type checkers."""
+
+    precision: str | None
+    input_shapes: Mapping[str, Any]
+    fixed_inputs: Mapping[str, Any]
+    inputs: Sequence[str] | str
+    outputs: Sequence[str] | str
+    ignore: Sequence[str] | str
+    enforce: Sequence[str] | str
+    optimize: bool
+    split_outputs: bool
+    host_head: bool
+    host_tail: bool
+    data: str | Path | Sequence[Mapping[str, Any]] | None
+    seed: int
+    tolerance: float
+    confirm: bool
+    toolkit_python: str | Path | None
+    confirm_timeout: int
+    progress: Callable[[str], object]
+    toolkit: str | None
+    confirm_builds: int
+    confirm_budget: int
+    approximate: bool
+    tune_int8: bool
+    rknn: str | Path | bool | None
+    calibrate_on_noise: bool
+    mean: Sequence[float] | float | None
+    std: Sequence[float] | float | None
+    bgr: bool
+    letterbox: bool
+    memory: str | int | None
+    deploy: str | Path | None
+    states: Mapping[str, str]
+    hop: int | None
+    config: Mapping[str, Any]
+    accuracy: float | None
+    metric: Callable[[Callable[..., Any]], object] | None
+    script: str | Path | None
+    sdk: str | Path | None
+    plan: str | Path | None
 
 
 @dataclass(frozen=True)
@@ -89,6 +133,12 @@ class Options:
     metric: Callable[[Callable[..., Any]], object] | None = None
     script: str | Path | None = None
     sdk: str | Path | None = None
+    plan: str | Path | None = None
+
+    @property
+    def goal(self) -> float:
+        """In dB. With a metric, no figure suffices."""
+        return math.inf if self.metric else self.accuracy or DEFAULT_ACCURACY
 
     @property
     def builds(self) -> bool:
@@ -169,7 +219,9 @@ class Options:
         for name in keywords:
             if name not in cls.__annotations__:
                 raise unknown("option", name, cls.__annotations__)
-        return cls(**keywords).with_config_read()
+        lists = ("inputs", "outputs", "ignore", "enforce")
+        single = {n: [keywords[n]] for n in lists if isinstance(keywords.get(n), str)}
+        return cls(**{**keywords, **single}).with_config_read()
 
     def validate(self) -> None:
         if not 0 <= self.tolerance < 1 or self.seed < 0 or self.confirm_timeout < 1:

@@ -296,6 +296,7 @@ class Report:
     host_buffer_bytes: int = 0  # with --deploy: the tensors between the parts, and the state
     host_instructions: int = 0  # with --deploy: an estimate for its C, the ports' packing included
     runtime: RuntimeTrial | None = None
+    plan: dict[str, Any] | None = None  # the choices, for --plan
 
     @property
     def errors(self) -> list[Finding]:

@@ -3,14 +3,19 @@
 import numpy as np
 import pytest
 
-from rknn_legalize.flow.job import Job, target_for
-from rknn_legalize.flow.rewriting import rewrite
-from rknn_legalize.options import Options
+from rknn_legalize.formats.save import assemble
 from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.targets import FAMILIES
 from sketches.draws.tangles import tangle
 from sketches.judges.equality import wrong_outputs
-from sketches.judges.harness import assert_close, assert_sound, legalized, ops, run, shared_runtime
+from sketches.judges.harness import (
+    assert_close,
+    assert_sound,
+    candidate,
+    legalized,
+    ops,
+    run,
+)
 from sketches.parts import branch
 from sketches.sketch import evaluate, feeds_for, sketch
 
@@ -271,9 +276,8 @@ def test_masked_scores_do_not_stand_in_for_a_constant_part(has_weights):
         scores = s.Add(s.MatMul(rows, s.noise(16, 12) if has_weights else s.input(1, 16, 12)), mask)
         return s.Softmax(s.Concat(scores, s.noise(1, 6, 1), axis=2), axis=-1)
 
-    model, options = sketch(draw), Options(toolkit="2.3.2")
-    job = Job.load(model, options, shared_runtime())
-    result = rewrite(job, target_for("rv1106", options), Plan().tuned(guards=True)).result
+    model, plan = sketch(draw), Plan().tuned(guards=True)
+    result = assemble(candidate(model, "rv1106", plan, toolkit="2.3.2").rewritten.main)
     mask = np.where(np.arange(12) < 2, -np.inf, 0).astype("f").reshape(1, 1, 12)
     feeds = feeds_for(model) | {"in1": mask}
-    assert_close(evaluate(result.model, feeds), evaluate(model, feeds))
+    assert_close(evaluate(result, feeds), evaluate(model, feeds))

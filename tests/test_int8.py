@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rknn_legalize import UsageError
-from rknn_legalize.flow.int8 import DEARER
+from rknn_legalize.search.tune import DEARER
 from sketches.judges.harness import assert_close, assert_sound, ops, run
 from sketches.parts import linear
 from sketches.sketch import evaluate, feeds_for, sketch

@@ -7,19 +7,21 @@ from pathlib import Path
 
 import pytest
 
+from rknn_legalize.options import Keywords, Options
 from rknn_legalize.passes import RULES
 from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.rewrite.rules import RuleSet, rule
 from rknn_legalize.targets import PLATFORMS, TOOLKITS, measured
 from rknn_legalize.targets.profile import form, trap
 from sketches.cases import CASES
-from sketches.judges.harness import assert_sound, attempt, fired
+from sketches.judges.harness import assert_sound, by_plan, candidate, fired
 from sketches.probes import edges, traps
 from sketches.sketch import sketch
 
 ROOT = Path(__file__).parent.parent
 LAYERS = """errors options records ir targets formats legality rewrite passes verify csource
-    emulator toolkit partition evaluation precision deploy reports flow cli api""".split()
+    emulator toolkit partition evaluation precision
+    deploy flow search reports result pipeline cli api""".split()
 
 
 def files_of(layer):
@@ -98,20 +100,68 @@ def test_profile_is_whole_and_each_fact_has_its_probe(toolkit):
 def test_every_change_that_a_search_is_offered_is_exact(op):
     """A repair is offered although its limit holds, so it must not count on that being broken."""
     model = sketch(lambda s: s.node(op, s.Tanh(s.features(1, 8, 3, 5))))
-    first = attempt(model, "rk3588", Plan())
+    first = candidate(model, "rk3588", Plan()).rewritten
     offers = [
         offer for node in first.graph.nodes()[2:] for offer in first.driver.remedies_for(node)
     ]
     assert offers
     for _, remedy in offers:
-        assert_sound(attempt(model, "rk3588", Plan().applying(remedy)).report)
+        assert_sound(by_plan(model, "rk3588", Plan().applying(remedy)).report)
 
 
 def test_run_is_replayed_with_one_decision_changed():
     model = CASES["insert-zeros"].model()
-    first = attempt(model, "rv1103b", Plan())
-    assert attempt(model, "rv1103b", Plan()).result.model == first.result.model
-    decision = next(each for each in first.decisions if each.taken.rule == "insert-zeros")
-    other = attempt(model, "rv1103b", Plan().choosing(decision, None, "a trial"))
-    assert decision.taken not in [each.taken for each in other.decisions]
-    assert fired(other.report) != fired(first.report)
+    first = candidate(model, "rv1103b", Plan()).rewritten
+    results = [by_plan(model, "rv1103b", Plan()) for _ in "ab"]
+    assert results[0].model == results[1].model
+    decision = next(each for each in first.driver.decisions if each.taken.rule == "insert-zeros")
+    plan = Plan().choosing(decision, None, "a trial")
+    other = candidate(model, "rv1103b", plan).rewritten
+    assert decision.taken not in [each.taken for each in other.driver.decisions]
+    assert fired(by_plan(model, "rv1103b", plan).report) != fired(results[0].report)
+
+
+def modules_with(test):
+    files = [file for layer in LAYERS for file in files_of(layer)]
+    trees = {file: ast.walk(ast.parse(file.read_text("utf-8"))) for file in files}
+    return {f"{file.parent.name}/{file.stem}" for file in files if any(map(test, trees[file]))}
+
+
+def calls(node, pattern):
+    return isinstance(node, ast.Call) and re.fullmatch(pattern, ast.unparse(node.func))
+
+
+def test_one_module_writes_the_report():
+    def writes(node):
+        is_stored = isinstance(getattr(node, "ctx", None), ast.Store)
+        is_set = is_stored and re.search(r"\breport\.", ast.unparse(node))
+        return is_set or calls(node, r"Report|.*\breport\.\w+\.(append|extend|insert|update|pop)")
+
+    assert modules_with(writes) == {"reports/assemble"}
+
+
+def test_one_module_calls_the_rewriting():
+    def imports_it(node):
+        names = {each.name for each in getattr(node, "names", ()) if isinstance(each, ast.alias)}
+        return getattr(node, "module", "") == "rknn_legalize.flow.rewriting" and names - {
+            "Rewritten"
+        }
+
+    assert modules_with(lambda n: imports_it(n) or calls(n, r"rewriting\.\w+")) == {
+        "flow/candidate"
+    }
+
+
+def test_only_the_search_loops_over_candidates():
+    def makes(node):
+        return calls(node, "Candidate") or getattr(node, "attr", "") == "trying"
+
+    def loops(node):
+        return isinstance(node, ast.For | ast.While) and any(map(makes, ast.walk(node)))
+
+    assert modules_with(loops) == {"search/loop"}
+
+
+def test_keywords_are_typed_as_the_options_are():
+    assert list(Keywords.__annotations__) == list(Options.__annotations__)
+    assert Options.of({"ignore": "lay-out"}).ignore == ["lay-out"]

@@ -8,10 +8,10 @@ import pytest
 
 from rknn_legalize import ToolkitError, UsageError
 from rknn_legalize.errors import VerificationError
-from rknn_legalize.flow import confirming
-from rknn_legalize.flow.sizes import verified
 from rknn_legalize.passes import RULES
 from rknn_legalize.rewrite.decisions import Plan
+from rknn_legalize.search import repair
+from rknn_legalize.search.undo import verified
 from rknn_legalize.targets import TOOLKITS, Target
 from rknn_legalize.toolkit import install
 from rknn_legalize.toolkit.findings import symptoms
@@ -19,7 +19,7 @@ from rknn_legalize.toolkit.log import read_log
 from rknn_legalize.toolkit.regions import Regions
 from rknn_legalize.toolkit.runner import Build, Toolkit
 from sketches.cases import CASES
-from sketches.judges.harness import assert_close, attempt, built, diagnose, ops, run
+from sketches.judges.harness import assert_close, built, candidate, diagnose, ops, run
 from sketches.probes import traps
 from sketches.probes.spellings import SPELLINGS
 from sketches.sketch import evaluate, sketch
@@ -88,8 +88,8 @@ def test_release_defaults_to_the_installed_one(toolkit, monkeypatch):
 
 def test_region_holds_a_node_that_reads_nothing():
     model = sketch(lambda s: s.Add(s.features(1, 8, 4, 4), s.RandomNormal(shape=[4], seed=1.0)))
-    made = attempt(model, "rk3588", Plan())
-    regions = Regions(made.graph, made.result.main, compiler=None)
+    made = candidate(model, "rk3588", Plan()).rewritten
+    regions = Regions(made.graph, made.main, compiler=None)
     part, inputs = regions.cut([node for node in regions.nodes if node.op != "Conv"])
     assert (ops(part.model), len(inputs)) == (["RandomNormal", "Add"], 1)
 
@@ -122,8 +122,8 @@ UNPREDICTED = {"ignore": ["pool.kernel", "pool.stride"]}
 
 def test_overflow_is_repaired_and_a_second_run_builds_nothing(confirm):
     first, second = (run(sketch(overflowing), **UNPREDICTED, **confirm) for _ in "ab")
-    (repair,) = first.report.repairs
-    assert (first.report.fits, repair.nodes, bool(repair.cure)) == (True, ["maxpool2"], True)
+    (made,) = first.report.repairs
+    assert (first.report.fits, made.nodes, bool(made.cure)) == (True, ["maxpool2"], True)
     assert (second.report.builds, second.model) == (0, first.model)
     assert_close(evaluate(first.model), evaluate(sketch(overflowing)))
 
@@ -144,11 +144,11 @@ def test_overflow_without_a_cure_is_traced_to_its_node(confirm):
 
 
 def test_cure_that_computes_something_else_is_passed_over(confirm, monkeypatch):
-    def spoiled_once(job, target, plan):
-        monkeypatch.setattr(confirming, "verified", verified)
+    def spoiled_once(candidate):
+        monkeypatch.setattr(repair, "verified", verified)
         raise VerificationError("the outputs differ")
 
-    monkeypatch.setattr(confirming, "verified", spoiled_once)
+    monkeypatch.setattr(repair, "verified", spoiled_once)
     model = SPELLINGS["shifted-sum-as-output"]()
     report = run(model, ignore=["lay-out"], **confirm).report
     assert report.fits and report.repairs[-1].cure

@@ -33,7 +33,12 @@ def _region(seed: Node, target: Target) -> tuple[dict[Node, Layer], list[Node]]:
     return layers, moves
 
 
-@rule(stage="layout")
+def _members(seed: Node, target: Target) -> list[Node]:
+    layers, moves = _region(seed, target)
+    return [seed, *layers, *moves]
+
+
+@rule(stage="layout", region=_members)
 def lay_out(node: Node, target: Target, b: Builder) -> dict[Tensor, Tensor] | None:
     """f(moves(x)) = moves'(f'(map)), where f' is a known layer on a map, and moves cancel"""
     layers, moves = _region(node, target)

@@ -128,6 +128,12 @@ def parser() -> argparse.ArgumentParser:
     add("--tune-int8", "make exact rewrites that lower the int8 error on --data")
     add("--approximate", "allow inexact rewrites, fitted to --data")
     add("--optimize", "also rewrite layers that fit but are estimated to be slow")
+    add(
+        "--plan",
+        "make the choices of the run that wrote this report, with no search",
+        "REPORT.json",
+        type=Path,
+    )
     add("--memory", "all that the model needs must fit in this", "24M")
 
     group = result.add_argument_group("the vendor's toolkit, and your own script")

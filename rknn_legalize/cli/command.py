@@ -24,8 +24,8 @@ from rknn_legalize.toolkit.install import Unsupported, install
 from rknn_legalize.verify.runtime import Runtime
 
 if TYPE_CHECKING:
-    from rknn_legalize.flow.result import Result
     from rknn_legalize.records import Report
+    from rknn_legalize.result import Result
 
 STDOUT = Path("-")
 BROKEN_PIPE = 141  # as a shell reports SIGPIPE, which Windows lacks
@@ -79,7 +79,7 @@ def _dispatch(args: argparse.Namespace) -> int:
         Runtime() as runtime,
         Terminal(sys.stderr, min(_verbosity(args), 0)).progress() as progress,
     ):
-        from rknn_legalize.flow import run as steps
+        from rknn_legalize import pipeline
         from rknn_legalize.flow.job import Job, target_for
 
         options = _options(args, progress)
@@ -88,9 +88,9 @@ def _dispatch(args: argparse.Namespace) -> int:
         ]
         job = Job.load(args.input, options, runtime)
         if args.check:
-            reports = [steps.check(job, target) for target in targets]
+            reports = [pipeline.check(job, target) for target in targets]
         else:
-            reports = [(result := steps.legalize(job, targets[0])).report]
+            reports = [(result := pipeline.legalize(job, targets[0])).report]
         read, data = job.source.files, job.data_files
         del job
     gc.collect()  # frees the original weights before the result is serialized
@@ -151,6 +151,8 @@ def _validate(args: argparse.Namespace, everywhere: bool) -> None:
         )
     if args.check and (args.rknn or args.deploy or args.script):
         raise UsageError("--check writes nothing: leave it out for --rknn, --deploy or --script")
+    if args.check and args.plan:
+        raise UsageError("--check makes no choices: leave it out for --plan")
     if args.failing_region and not (args.confirm or args.rknn or args.deploy or args.script):
         raise UsageError("--failing-region needs --confirm")
     models = (

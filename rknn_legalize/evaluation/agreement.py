@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from rknn_legalize.evaluation.detections import Detector
 from rknn_legalize.evaluation.parts import OutputPart
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.records import Agreement
 
 THRESHOLD, NEAR_THRESHOLD = 0.5, 0.4  # of a score; a box that falls just short is still a match
 LEAST_OVERLAP = 0.75  # COCO's strict IoU
+MOSTLY_POSITIVE = 0.99
 MOST_BOXES = 500  # of one sample, that are compared
 LEAST_EMBEDDING, LEAST_GALLERY = 32, 4  # values in a vector, and samples to find a neighbour among
 
@@ -65,16 +67,6 @@ def _neighbours(want: np.ndarray, got: np.ndarray) -> Agreement | None:
     return _share("nearest neighbours", exact == near)
 
 
-def _fields(part: OutputPart, rows: Sequence[Sample], count: int | None = None) -> np.ndarray:
-    """As [sample, candidate, field]. Scores with no axis of fields get one."""
-    values = np.stack([part.of(row) for row in rows], dtype=float)
-    if part.indices is not None:
-        values = np.moveaxis(values, part.axis + 1, -1)
-    elif values[0].size == count:
-        values = values[..., None]
-    return values.reshape(len(rows), -1, values.shape[-1])
-
-
 def _overlaps(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     starts, ends = (
         np.maximum(one[:, None, :2], other[:, :2]),
@@ -94,34 +86,21 @@ def _found(boxes: list[np.ndarray], scores: list[np.ndarray]) -> Iterator[np.nda
         yield _overlaps(sure, offered).max(axis=1, initial=0) >= LEAST_OVERLAP
 
 
-def _matched(boxes: np.ndarray, scores: np.ndarray) -> Agreement | None:
-    """Each is [the float model or the build, sample, candidate, field]."""
-    if _class_axis(scores[0]):  # then the usual winner is the background
-        scores = np.delete(scores, scores[0].mean(axis=(0, 1)).argmax(), axis=-1)
-    confidence = scores.max(axis=-1)
-    if not len(sure := boxes[0][confidence[0] > THRESHOLD]) or sure[:, 2:].min() <= 0:
-        return None  # nothing is found, or the boxes are not decoded yet
+def box_agreement(
+    detector: Detector, want: Sequence[Sample], got: Sequence[Sample]
+) -> Agreement | None:
+    boxes = np.stack([detector.fields(detector.boxes, rows) for rows in (want, got)])
+    confidence = np.stack([detector.confidence(rows) for rows in (want, got)])
+    sure = boxes[0][confidence[0] > THRESHOLD]
+    is_decoded = (boxes[0][..., 2:] > 0).mean() > MOSTLY_POSITIVE  # unlike logarithms of sizes
+    if not sure.size or not is_decoded:
+        return None
     if not (sure[:, 2:] > sure[:, :2]).all():  # a centre and a size
         centres, halves = boxes[..., :2], boxes[..., 2:] / 2
         boxes = np.concatenate([centres - halves, centres + halves], axis=-1)
     samples = zip(boxes.swapaxes(0, 1), confidence.swapaxes(0, 1), strict=True)
     hits = [each for own, theirs in samples for each in _found(list(own), list(theirs))]
     return _share("boxes", np.concatenate(hits))
-
-
-def box_agreement(
-    part: OutputPart, parts: Sequence[OutputPart], want: Sequence[Sample], got: Sequence[Sample]
-) -> Agreement | None:
-    """If this part has four numbers for each candidate, and another one has its scores."""
-    if part.holds_classes or part.of(want[0]).ndim < 2 or _fields(part, want[:1]).shape[-1] != 4:
-        return None
-    boxes = np.stack([_fields(part, rows) for rows in (want, got)])
-    count = boxes.shape[2]
-    for other in (each for each in parts if each != part and each.of(want[0]).ndim):
-        exact = _fields(other, want, count)
-        if exact.shape[1] == count and _are_probabilities(exact) and not other.holds_classes:
-            return _matched(boxes, np.stack([exact, _fields(other, got, count)]))
-    return None
 
 
 def agreements(part: OutputPart, want: Sequence[Sample], got: Sequence[Sample]) -> list[Agreement]:

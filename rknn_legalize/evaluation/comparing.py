@@ -43,10 +43,22 @@ def simulated_accuracy(
         counts = np.isfinite(unmasked(want))
         want, got = (np.where(counts & np.isfinite(each), each, 0) for each in (want, got))
         own = [part for part in scores if part.output == name]
-        found = [each for part in own for each in agreements(part, *aligned)]
-        found += filter(None, (box_agreement(part, scorer.parts, exact, answers) for part in own))
+        found = [
+            each
+            for part in own
+            if not scorer.detector_of(part)
+            for each in agreements(part, *aligned)
+        ]
+        found += filter(
+            None, (box_agreement(e, exact, answers) for e in scorer.detectors if e.boxes in own)
+        )
         top1 = next((each.share for each in found if each.name == "top-1"), None)
         noises = [Noise(part.label, scores[part].decibels) for part in own]
+        noises += [
+            Noise(f"{part.label}, where something is found", figure)
+            for part in own
+            if (figure := scores[part].where_found) is not None
+        ]
         errors = channel_errors(want, got)
         rows.append(Accuracy(label, name, _cosine(want, got), errors, top1, noises, found))
     return rows

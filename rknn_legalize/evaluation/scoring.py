@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rknn_legalize.evaluation.detections import Detector
 from rknn_legalize.evaluation.parts import OutputPart, mask_level, unmasked, variance_between
 from rknn_legalize.evaluation.rows import RankedRows
 from rknn_legalize.formats.samples import Sample
@@ -102,6 +103,13 @@ def _relative_error_of_mean(values: np.ndarray) -> float:
 class Score(NamedTuple):
     decibels: float
     uncertainty: float  # by which it may differ on other samples
+    where_found: float | None = None  # dB, of a detector's part, at the candidates that count
+
+    @property
+    def is_noise(self) -> bool:
+        return (
+            max(self.decibels, self.where_found or UNDEFINED) < NOISE or self.decibels == UNDEFINED
+        )
 
 
 @dataclass(frozen=True)
@@ -151,6 +159,7 @@ class _Signal:
 class Scorer:
     signals: Sequence[_Signal]
     rankings: Sequence[RankedRows]
+    detectors: Sequence[Detector] = ()
 
     @classmethod
     def of(cls, parts: Sequence[OutputPart], exact: Sequence[Sample]) -> "Scorer":
@@ -158,7 +167,24 @@ class Scorer:
         sure, others = cls([], rankings).aligned(exact, [*exact[1:], exact[0]])
         stacks = ((part, part.stacked(sure)) for part in parts)
         signals = [_Signal.of(*pair) for pair in stacks if np.isfinite(pair[1]).any()]
-        return cls([each.as_set(sure, others) for each in signals], rankings)
+        detectors = Detector.among([each.part for each in signals], exact)
+        return cls([each.as_set(sure, others) for each in signals], rankings, detectors)
+
+    def detector_of(self, part: OutputPart) -> Detector | None:
+        """If the part counts only where that finds something."""
+        return next((each for each in self.detectors if each.is_conditional(part)), None)
+
+    def _noise_where_found(
+        self, signal: _Signal, want: Sequence[Sample], got: Sequence[Sample]
+    ) -> float | None:
+        """The box of an empty cell can be all noise, at no harm. A set has dropped those already."""
+        if not (detector := self.detector_of(signal.part)) or signal.part.ranked_axis is not None:
+            return None
+        exact, near = detector.where_found(signal.part, want, got)
+        if len(exact) < 2 or not np.isfinite(near).all():
+            return None
+        power = signal.power if signal.part == detector.boxes else exact.var(axis=0).mean()
+        return float(np.square(exact - near).mean() / max(power, signal.power))
 
     @property
     def parts(self) -> list[OutputPart]:
@@ -188,13 +214,22 @@ class Scorer:
             )
             unseen = max(UNSEEN / np.sqrt(len(by_unit)), LEAST_UNSEEN)
             uncertainty = float(np.hypot(unseen, 10 * np.log10(np.e) * doubt))
-            found[signal.part] = Score(in_decibels(signal.power, errors.mean()), uncertainty)
+            noise = self._noise_where_found(signal, want, got)
+            where_found = None if noise is None else in_decibels(1, noise)
+            found[signal.part] = Score(
+                in_decibels(signal.power, errors.mean()), uncertainty, where_found
+            )
         return found
 
     def noises(self, want: Sequence[Sample], got: Sequence[Sample]) -> np.ndarray:
         """Each part's error power as a share of its variation, in a form that ranks steadily."""
         want, got = self.aligned(want, got)
-        return np.array([s.noise(s.part.stacked(want), s.part.stacked(got)) for s in self.signals])
+        noises = []
+        for signal in self.signals:
+            noise = signal.noise(signal.part.stacked(want), signal.part.stacked(got))
+            where_found = self._noise_where_found(signal, want, got)
+            noises.append(noise if where_found is None else np.sqrt(noise * where_found))
+        return np.array(noises)
 
 
 def merit(noises: np.ndarray) -> float:

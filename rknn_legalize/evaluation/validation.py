@@ -1,6 +1,6 @@
 """Samples with the float model's answers, against which any model can be judged."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +38,20 @@ class ValidationSet:
         return [
             outputs for steps in self.runs for _, outputs in streamed(run, steps, self.states, {})
         ]
+
+    def answers_in_step(self, run_each: Callable[[list[Sample]], list[Sample]]) -> list[Sample]:
+        """The same, with one step of each run at a time."""
+        found: list[list[Sample]] = [[] for _ in self.runs]
+        for step in range(max(map(len, self.runs))):
+            going = [n for n, steps in enumerate(self.runs) if step < len(steps)]
+            carried = (
+                {name: found[n][-1][source] for name, source in self.states.items() if step}
+                for n in going
+            )
+            feeds = [self.runs[n][step] | state for n, state in zip(going, carried, strict=True)]
+            for number, outputs in zip(going, run_each(feeds), strict=True):
+                found[number].append(outputs)
+        return [outputs for steps in found for outputs in steps]
 
     def scores(self, answers: Sequence[Sample]) -> dict[OutputPart, Score]:
         return self.scorer.scores(self.exact, answers, self.units)

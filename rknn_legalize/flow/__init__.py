@@ -1,1 +1,1 @@
-"""The steps of a run, in order."""
+"""A job, and what follows from one plan for it, stage by stage."""

@@ -3,7 +3,6 @@
 from rknn_legalize.errors import VerificationError
 from rknn_legalize.flow.divisions import output_parts
 from rknn_legalize.flow.job import Job
-from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.formats.export import export
 from rknn_legalize.formats.files import Source
 from rknn_legalize.passes import RULES
@@ -57,13 +56,3 @@ def dequantize(job: Job, target: Target) -> None:
     job.notes.append(
         "The file's own quantization was taken out, so that the toolkit can quantize it."
     )
-
-
-def hold_to_bound(job: Job, attempt: Attempt) -> None:
-    report, chain = attempt.report, attempt.result.chain()
-    if report.approximations:
-        report.approximation_error = largest_error(job, job.reference, chain, BOUND)
-        report.approximation_bound = BOUND
-    if job.quantized:
-        report.approximation_error = largest_error(job, job.quantized, chain, DEQUANTIZED_BOUND)
-        report.approximation_bound = DEQUANTIZED_BOUND

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -18,17 +19,11 @@ from rknn_legalize.deploy.selftest import Step
 from rknn_legalize.errors import UsageError
 from rknn_legalize.evaluation.survey import Run
 from rknn_legalize.evaluation.validation import streamed
+from rknn_legalize.flow.candidate import Candidate
 from rknn_legalize.flow.divisions import output_parts
 from rknn_legalize.flow.job import Job
-from rknn_legalize.flow.recipes import program_for
-from rknn_legalize.flow.references import References
-from rknn_legalize.flow.remainders import add_host_samples
-from rknn_legalize.flow.result import Result
-from rknn_legalize.flow.rewriting import Attempt
+from rknn_legalize.flow.remainders import HostParts, host_samples
 from rknn_legalize.formats.folders import require_free
-from rknn_legalize.partition.sharing import host_instructions
-from rknn_legalize.records import Finding
-from rknn_legalize.toolkit.compiler import Compiler
 from rknn_legalize.toolkit.runner import Build
 
 STEPS = 32  # of the self-test of a recurrent model
@@ -46,10 +41,10 @@ def require_places(job: Job) -> None:
         require_free(folder_of(Path(script)), ["model.onnx", "samples.npz", "precision.json"])
 
 
-def why_no_c(job: Job, attempt: Attempt) -> NoKernel | None:
+def why_no_c(candidate: Candidate) -> NoKernel | None:
+    job = candidate.context.job
     try:
-        program = program_for(job, attempt.driver.target, attempt, [])
-        Library(name_for(job.name), program, job.runtime.evaluate)
+        Library(name_for(job.name), candidate.quantizer.plain, job.runtime.evaluate)
     except NoKernel as lacking:
         return lacking
     return None
@@ -84,64 +79,44 @@ def _steps(job: Job, size: int, simulated: Sequence[Run]) -> list[Step]:
     return [Step(size, feeds, want, got, nudged) for (feeds, want), got, *nudged in rows]
 
 
-def _compare_host_parts(job: Job, attempt: Attempt, library: Library) -> None:
-    result = attempt.result
-    add_host_samples(job, result)
-    for record in result.report.host_parts:
-        source = result.before if record.role == "head" else result.after
-        assert source
-        part, record.function = without_float16(source), f"{library.name}_{record.role}"
-        samples = [
-            {name: array.astype(c_type(array.dtype)) for name, array in sample.items()}
-            for sample in result.host_samples[record.role]
-        ]
-        code = as_c(part, record.function, job.runtime.evaluate)
-        tolerance = job.options.tolerance
-        record.c_error = compare_c(code, record.function, part, samples, job.runtime, tolerance)
-        record.memory_bytes = sum(
-            e.memory_bytes for e in library.host_parts if e.role == record.role
-        )
+def _c_errors(size: Candidate, library: Library) -> dict[str, float | None]:
+    job, own, errors = size.context.job, size.rewritten, {}
+    parts = HostParts(own.head, own.tail)
+    for role, given in host_samples(job, own.main, parts).items():
+        part, function = without_float16(parts.by_role[role]), f"{library.name}_{role}"
+        samples = [{n: array.astype(c_type(array.dtype)) for n, array in e.items()} for e in given]
+        code = as_c(part, function, job.runtime.evaluate)
+        errors[role] = compare_c(code, function, part, samples, job.runtime, job.options.tolerance)
+    return errors
 
 
-def board_folder(
-    job: Job, compiler: Compiler, references: References, attempt: Attempt, build: Build
-) -> dict[str, bytes]:
-    program = attempt.result.program
-    assert program
+@dataclass(frozen=True)
+class Deployment:
+    library: Library
+    files: dict[str, bytes]  # all but the reports
+    c_errors: dict[str, float | None]  # of the host's parts, by role
+    notices_no_input: bool  # whether the self-test does
+    complaints: list[str] | None  # of the runtime library on the self-test, if it was asked
+
+
+def deployed(candidate: Candidate) -> Deployment:
+    context, program, build = candidate.context, candidate.program, candidate.build
+    job, sizes = context.job, [candidate, *candidate.others]
     job.options.announce("Writing the board's program")
-    library, jobs = Library(name_for(job.name), program, job.runtime.evaluate), [job, *job.others]
-    for own_job, own in zip(jobs, (attempt, *attempt.others), strict=True):
-        _compare_host_parts(own_job, own, library)
-    attempt.report.host_buffer_bytes = library.buffer_bytes
-    attempt.report.host_instructions = host_instructions(attempt.parts, job.pixels)
+    library = Library(name_for(job.name), program, job.runtime.evaluate)
+    c_errors, *_ = [_c_errors(size, library) for size in sizes]
+    toolkit = context.compiler.pool.free_for(program.recipe)
     with contextlib.ExitStack() as stack:
-        simulating = partial(program.simulated, compiler.toolkit, job.runtime)
+        simulating = partial(program.simulated, toolkit, job.runtime)
         nudging = (simulating(_nudging(build, seed)) for seed in range(NUDGES))
         runs = [stack.enter_context(each) for each in (simulating(), *nudging)]
-        steps = [step for size, each in enumerate(jobs) for step in _steps(each, size, runs)]
+        steps = [step for n, size in enumerate(sizes) for step in _steps(size.context.job, n, runs)]
     has_data = job.options.data is not None
-    known = references.held_out[0].scorer.parts if has_data else output_parts(job)
+    known = context.references.held_out[0].scorer.parts if has_data else output_parts(job)
     parts = selftest.checked_parts(library, known)
-    if not selftest.notices_constant_answers(selftest.tolerances(parts, steps)):
-        attempt.report.warnings.append(
-            "The samples' answers hardly differ, so the self-test would pass on a board that "
-            "gets no input. Give samples that show something."
-        )
-    return board_files(library, build.file, compiler.toolkit.version, parts, steps)
-
-
-def try_selftest(job: Job, compiler: Compiler, result: Result) -> None:
-    """Makes its calls in the runtime library, if that can be asked."""
-    report, emulator = result.report, compiler.toolkit.emulator_for(compiler.target)
-    if not emulator or not report.runtime:
-        return
-    job.options.announce("Running the self-test in the runtime library")
-    errors = emulator.try_selftest(result.board, name_for(job.name), compiler.target).errors
-    report.runtime.ran_selftest = not errors
-    if errors:
-        message = f"the self-test fails in the runtime library: {errors[-1]}"
-        advice = "--rknn writes the file alone, which the library does run"
-        report.findings.append(
-            Finding("runtime.selftest", "error", "model", "", "", message, advice)
-        )
-        report.runtime.errors, report.fits = errors[:4], False
+    files, complaints = board_files(library, build.file, toolkit.version, parts, steps), None
+    if emulator := toolkit.emulator_for(context.target):
+        job.options.announce("Running the self-test in the runtime library")
+        complaints = emulator.try_selftest(files, library.name, context.target).errors
+    is_alert = selftest.notices_constant_answers(selftest.tolerances(parts, steps))
+    return Deployment(library, files, c_errors, is_alert, complaints)

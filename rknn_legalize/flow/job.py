@@ -1,8 +1,8 @@
 """A loaded model, which can be checked or legalized for any number of targets."""
 
 import contextlib
-import copy
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,9 +12,9 @@ import onnx
 
 from rknn_legalize.emulator.sdk import Sdk
 from rknn_legalize.errors import LegalizeError, ModelError, UsageError, VerificationError, unknown
+from rknn_legalize.evaluation import states
 from rknn_legalize.evaluation.splitting import Split
 from rknn_legalize.evaluation.survey import Run, Survey
-from rknn_legalize.flow import states
 from rknn_legalize.formats import interface
 from rknn_legalize.formats.data import Data, MissingInput, at_size, read_data
 from rknn_legalize.formats.files import Source, read
@@ -101,6 +101,7 @@ class Job:
     largest: "Job | None" = None  # whose data is cut to this size
     name: str = "model"  # of its file
     peaks: dict[str, float] = field(default_factory=dict)  # of the tensors that were asked about
+    began: float = field(default_factory=time.monotonic)
     _unused: Imported | None = None
 
     @classmethod
@@ -251,12 +252,11 @@ class Job:
         steps = self.split.calibration_steps(self._affordable(*CALIBRATING))
         return Bench(self.runtime, self.source, [self.samples[index] for index in steps])
 
-    def on_all_samples(self) -> "Job":
+    @cached_property
+    def whole_bench(self) -> Bench:
         """Once every choice is made, the samples that judged may set scales too."""
-        job = copy.copy(self)
         most = 2 * self._affordable(*CALIBRATING)
-        job.bench = self.bench.on([self.samples[index] for index in self.split.all_steps(most)])
-        return job
+        return self.bench.on([self.samples[index] for index in self.split.all_steps(most)])
 
     @property
     def data_files(self) -> Sequence[Path]:

@@ -1,122 +1,142 @@
-"""Builds a candidate, and judges it in the vendor's simulator on samples that set no scale."""
+"""How accurate a candidate is: in the vendor's simulator, and sooner by our emulation of int8."""
 
 import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
 from rknn_legalize.deploy.program import Program
-from rknn_legalize.evaluation.parts import OutputPart
-from rknn_legalize.evaluation.scoring import DECIBELS_PER_DOUBLING, PERFECT, UNDEFINED, Score, merit
+from rknn_legalize.evaluation.comparing import simulated_accuracy
+from rknn_legalize.evaluation.scoring import PERFECT, UNDEFINED, Score, decibels, merit
+from rknn_legalize.evaluation.survey import Run
+from rknn_legalize.flow.context import Context
 from rknn_legalize.flow.job import Job
-from rknn_legalize.flow.mixing import Mixer, Precision
-from rknn_legalize.flow.recipes import program_for
-from rknn_legalize.flow.references import References
-from rknn_legalize.flow.rewriting import Attempt
-from rknn_legalize.formats.samples import Sample
-from rknn_legalize.options import DEFAULT_ACCURACY
-from rknn_legalize.partition.sharing import host_cycles
-from rknn_legalize.toolkit.compiler import Compiler
-from rknn_legalize.toolkit.log import Log
+from rknn_legalize.flow.rewriting import Rewritten
+from rknn_legalize.ir.graph import Node
+from rknn_legalize.precision.emulation import Emulation
+from rknn_legalize.precision.rounding import rounded_tensors
+from rknn_legalize.records import Accuracy, Agreement, Noise
+from rknn_legalize.rewrite.decisions import Plan
+from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.runner import Build, SimulatorFailure
 
-SMALL_COST = 5_000_000  # cycles, some milliseconds: below this, little accuracy is traded for time
-CYCLES_PER_COMMAND_BYTE = 0.25  # a guess: the NPU reads its register commands on every run
-INT8 = Precision()  # as the toolkit quantizes by itself
+
+def choices_of(rewritten: Rewritten, plan: Plan, target: Target) -> list[str]:
+    """Exactly what this candidate has, of all that a search can choose."""
+    shares = (("head", rewritten.parts.head), ("tail", rewritten.parts.tail))
+    on_host = [f"{role} ({len(part.nodes())} operators)" for role, part in shares if part]
+    precision = plan.precision
+    has = {
+        f"{' and '.join(on_host)} on the host": bool(on_host),
+        "approximated": bool(rewritten.approximations),
+        **dict.fromkeys(plan.tuning.described(), True),
+        "pictures through an identity layer": plan.tuning.picture_guards,
+        "all in float16": precision.float16,
+        "weights fitted": precision.fitted,
+        "ranges fitted": bool(precision.ranges),
+        f"{len(precision.wide)} nodes in {target.wide_type}": bool(precision.wide),
+    }
+    return [choice for choice, is_made in has.items() if is_made]
 
 
-@dataclass(frozen=True, eq=False)
-class Judged:
-    label: str
-    attempt: Attempt
-    program: Program
-    build: Build
-    cost: float
-    host_cycles: int
-    answers: list[Sample] = field(default_factory=list)  # none, if it does not run
-    scores: dict[OutputPart, Score] = field(default_factory=dict)
-    merit: float = -math.inf  # dB, to compare by
-    suffices: bool = False
-    precision: Precision = INT8
+def label_of(rewritten: Rewritten, plan: Plan, target: Target) -> str:
+    """By the latest two of its choices."""
+    tuning = plan.tuning.described()
+    short = ("tuned" if each in tuning else each for each in choices_of(rewritten, plan, target))
+    return ", ".join(list(dict.fromkeys(short))[-2:]) or target.quantization or target.precision
 
-    @property
-    def runs(self) -> bool:
-        return bool(self.answers)
+
+@dataclass(frozen=True)
+class Simulation:
+    scores: Mapping[str, Score] = field(default_factory=dict)  # by the label of each part
+    merit: float = -math.inf  # dB, to rank by
+    outputs: Sequence[Accuracy] = ()
+    passes_metric: bool = False
+    failure: str = ""  # of the simulator itself
 
     @property
     def worst(self) -> float:
-        figures = (score.decibels for score in self.scores.values())
-        return min(figures, default=PERFECT) if self.runs else -math.inf
+        return min((each.decibels for each in self.scores.values()), default=PERFECT)
+
+    @classmethod
+    def restored(cls, facts: dict[str, Any]) -> "Simulation":
+        for each in facts["outputs"]:
+            each["parts"] = [Noise(**part) for part in each["parts"]]
+            each["agreements"] = [Agreement(**figure) for figure in each["agreements"]]
+        scores = {label: Score(*score) for label, score in facts["scores"].items()}
+        return cls(scores, facts["merit"], [Accuracy(**each) for each in facts["outputs"]])
 
 
-@dataclass
-class Judge:
-    job: Job
-    compiler: Compiler
-    references: References
-    tried: list[Judged] = field(default_factory=list)
+def _judged(context: Context, run: Run, has_float16: bool) -> Simulation:
+    sets, metric = context.references.held_out, context.job.options.metric
+    answered = [(each, each.answers(run)) for each in sets]
+    scores = {p.label: score for each, got in answered for p, score in each.scores(got).items()}
+    if has_float16:
+        extremes = context.references.extremes
+        found = extremes.scores(extremes.answers(run))
+        scores |= {p.label: score for p, score in found.items() if score.decibels == UNDEFINED}
+    outputs = simulated_accuracy("legalized", sets[0].scorer, sets[0].exact, answered[0][1])
+    if any(score.decibels == UNDEFINED for score in scores.values()):
+        return Simulation(scores, UNDEFINED, outputs)
+    noises = np.concatenate([each.noises(got) for each, got in answered])
+    return Simulation(scores, merit(noises), outputs, bool(metric and metric(run)))
 
-    @property
-    def goal(self) -> float:
-        """With a metric, candidates are still ranked by decibels."""
-        return (
-            math.inf if self.job.options.metric else self.job.options.accuracy or DEFAULT_ACCURACY
-        )
 
-    def of_attempt(self, label: str, attempt: Attempt) -> Judged:
-        program = program_for(self.job, self.compiler.target, attempt, self.job.bench.samples)
-        return self.of_program(label, attempt, program)
+def simulated(context: Context, rewritten: Rewritten, program: Program, build: Build) -> Simulation:
+    """On the samples that set no scale."""
+    job, compiler, recipe = context.job, context.compiler, program.recipe
 
-    def of_precision(self, label: str, base: Judged, mixer: Mixer, precision: Precision) -> Judged:
-        program = replace(base.program, recipe=mixer.recipe(precision))
-        return self.of_program(label, base.attempt, program, precision)
+    def measured() -> Simulation:
+        with program.simulated(compiler.pool.free_for(recipe), job.runtime) as run:
+            return _judged(context, run, any(e.dtype == "float16" for e in build.log.layers))
 
-    def of_program(
-        self, label: str, attempt: Attempt, program: Program, precision: Precision = INT8
-    ) -> Judged:
-        job, compiler = self.job, self.compiler
-        build = compiler.build(program.recipe, f"the result ({label})", keep=True)
-        on_host = host_cycles(attempt.parts, job.pixels)
-        cost = on_host + compiler.cost(build)
-        cost += CYCLES_PER_COMMAND_BYTE * build.command_bytes
-        judged = Judged(label, attempt, program, build, cost, on_host, precision=precision)
-        if build.runs_on(compiler.target):
-            try:
-                judged = self._simulated(judged)
-                job.options.announce(f"  {judged.worst:.1f} dB, {build.cycles:,} cycles")
-            except SimulatorFailure as failure:
-                judged = replace(judged, build=Build("refused", Log(errors=[str(failure)])))
-        self.tried.append(judged)
-        return judged
+    key = (
+        "simulated",
+        compiler.toolkit.version,
+        rewritten.fingerprint,
+        recipe.fingerprint,
+        recipe.mix,
+    )
+    try:
+        if job.options.metric:  # which no key can stand for
+            found = measured()
+        else:
+            found = Simulation.restored(context.remembered(key, lambda: asdict(measured())))
+    except SimulatorFailure as failure:
+        return Simulation(failure=str(failure))
+    job.options.announce(f"  {found.worst:.1f} dB, {build.cycles:,} cycles")
+    return found
 
-    def _simulated(self, judged: Judged) -> Judged:
-        sets, metric = self.references.held_out, self.job.options.metric
-        with judged.program.simulated(self.compiler.toolkit, self.job.runtime) as run:
-            answers = [each.answers(run) for each in sets]
-            pairs = list(zip(sets, answers, strict=True))
-            scores = {p: score for each, got in pairs for p, score in each.scores(got).items()}
-            noises = np.concatenate([each.noises(got) for each, got in pairs])
-            if any(layer.dtype == "float16" for layer in judged.build.log.layers):
-                extremes = self.references.extremes
-                found = extremes.scores(extremes.answers(run))
-                scores |= {p: score for p, score in found.items() if score.decibels == UNDEFINED}
-            judged = replace(judged, answers=answers[0], scores=scores, merit=merit(noises))
-            if judged.worst == UNDEFINED:
-                return replace(judged, merit=UNDEFINED)
-            return replace(
-                judged, suffices=bool(metric(run)) if metric else judged.worst >= self.goal
-            )
 
-    def fits_memory(self, judged: Judged) -> bool:
-        build, limit = judged.build, self.job.options.memory_bytes
-        return not limit or build.file_bytes + build.memory_bytes <= limit
+@dataclass(frozen=True)
+class Estimate:
+    merit: float  # dB, to rank by
+    worst: float  # dB, by the measure of the search
+    outputs: Mapping[str, float]  # plain signal to noise of each
 
-    def is_better(self, one: Judged, other: Judged) -> bool:
-        """Of two that suffice, the cheaper. Otherwise accuracy is traded against cost."""
 
-        def rank(judged: Judged) -> tuple[object, ...]:
-            accuracy = 0 if judged.suffices else judged.merit
-            value = accuracy - DECIBELS_PER_DOUBLING * math.log2(SMALL_COST + judged.cost)
-            return judged.runs, self.fits_memory(judged), judged.suffices, value
+def emulation_of(
+    job: Job, rewritten: Rewritten, fitted: Mapping[Node, np.ndarray] = {}
+) -> Emulation:
+    """With the ranges that the samples give, which takes no toolkit."""
+    graph = rewritten.graph
+    ranges = job.bench.behind(rewritten.parts.head).extremes(graph, rounded_tensors(graph))
+    return Emulation(job.runtime, graph, rewritten.main, rewritten.chain, ranges, fitted)
 
-        return one.runs and rank(one) > rank(other)
+
+def estimated(context: Context, rewritten: Rewritten) -> Estimate:
+    def measured() -> dict[str, Any]:
+        held_out = context.references.held_out[0]
+        with emulation_of(context.job, rewritten) as emulation:
+            answers = emulation.answers(held_out, emulation.causes)
+        outputs = {
+            name: decibels([row[name] for row in held_out.exact], [row[name] for row in answers])
+            for name, like in held_out.exact[0].items()
+            if getattr(like, "dtype", "") in ("f", "d", "e") and like.size
+        }
+        worst = min((each.decibels for each in held_out.scores(answers).values()), default=PERFECT)
+        return asdict(Estimate(merit(held_out.noises(answers)), worst, outputs))
+
+    return Estimate(**context.remembered(("estimate", rewritten.fingerprint), measured))

@@ -8,15 +8,16 @@ from typing import Any
 from rknn_legalize.deploy.program import Program, Size, inputs_of
 from rknn_legalize.errors import ToolkitError
 from rknn_legalize.flow.job import Job
-from rknn_legalize.flow.result import Result
-from rknn_legalize.flow.rewriting import Attempt
+from rknn_legalize.flow.rewriting import Rewritten
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.pixels import Pixels, as_pixels, toolkit_scaling, with_channels_first
-from rknn_legalize.formats.samples import Sample, Samples
+from rknn_legalize.formats.samples import Sample, Samples, spread
 from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.recipe import Mix, Recipe
 from rknn_legalize.verify.runtime import RuntimeFailure
 from rknn_legalize.verify.slots import Slot
+
+TRIAL_SAMPLES = 16  # calibrate a build that is not kept, and are simulated in it
 
 
 def outputs_of(job: Job, source: Source, samples: Sequence[Sample]) -> list[Sample]:
@@ -42,39 +43,50 @@ def pixels_of(job: Job, source: Source) -> dict[str, Pixels]:
     return {name: each for name, each in job.pixels.items() if name in own}
 
 
-def _size_of(job: Job, result: Result) -> Size:
-    chain = result.chain()
-    tails = chain[next(i for i, part in enumerate(chain) if part is result.main) + 1 :]
-    return Size(job.input_types, job.output_types, result.before, result.main, tails)
+def _size_of(job: Job, rewritten: Rewritten) -> Size:
+    place = next(n for n, part in enumerate(rewritten.chain) if part is rewritten.main)
+    parts = rewritten.head, rewritten.main, rewritten.chain[place + 1 :]
+    return Size(job.input_types, job.output_types, *parts)
 
 
-def program_for(job: Job, target: Target, attempt: Attempt, samples: Sequence[Sample]) -> Program:
-    """Calibrated on these samples of the original's inputs."""
-    pairs = zip((job, *job.others), (attempt, *attempt.others), strict=False)
-    sizes = [_size_of(own_job, own.result) for own_job, own in pairs]
-    recipe = recipe_of(job, target, attempt, behind_head(job, attempt.result.before, samples))
-    return Program(recipe, sizes, job.pixels, job.options.states)
+def program_for(
+    job: Job, target: Target, sizes: Sequence[Rewritten], flexible: Source | None
+) -> Program:
+    """In the toolkit's own int8. At every size, if `flexible` is a form for them all."""
+    first, options = sizes[0], job.options
+    is_judged = options.keeps_build and options.data is not None
+    samples = job.bench.samples if is_judged else spread(job.samples, TRIAL_SAMPLES)
+    recipe = recipe_for(job, target, first.main, behind_head(job, first.head, samples))
+    if flexible:
+        pixels = pixels_of(job, first.main)
+        mains = (with_channels_first(each.main, pixels) for each in sizes)
+        shapes = [[list(tensor.shape) for tensor in inputs_of(main).values()] for main in mains]
+        config = {**recipe.config, "dynamic_input": shapes}
+        # The toolkit's hybrid steps keep only the first size.
+        recipe = replace(
+            recipe, source=with_channels_first(flexible, pixels), config=config, mix=None
+        )
+    own = [_size_of(*pair) for pair in zip((job, *job.others), sizes, strict=True)]
+    return Program(recipe, own, job.pixels, options.states)
 
 
-def recipe_of(job: Job, target: Target, attempt: Attempt, samples: Sequence[Sample]) -> Recipe:
-    """At every size, if the result has a form for them all."""
-    result = attempt.result
-    recipe = recipe_for(job, target, result.main, samples)
-    if not result.flexible:
-        return recipe
-    pixels = pixels_of(job, result.main)
-    mains = (with_channels_first(each.result.main, pixels) for each in (attempt, *attempt.others))
-    shapes = [[list(tensor.shape) for tensor in inputs_of(main).values()] for main in mains]
-    source, config = with_channels_first(result.flexible, pixels), {"dynamic_input": shapes}
-    # The toolkit's hybrid steps keep only the first size.
-    return replace(recipe, source=source, config={**recipe.config, **config}, mix=None)
+def recipe_as_written(job: Job, target: Target) -> Recipe:
+    return replace(
+        recipe_for(job, target, job.source, spread(job.samples, TRIAL_SAMPLES)), mix=None
+    )
+
+
+def as_the_toolkit_takes(job: Job, source: Source, samples: Sequence[Sample]) -> Sequence[Sample]:
+    return Samples.mapped(samples, partial(as_pixels, pixels=pixels_of(job, source)))
 
 
 def recipe_for(job: Job, target: Target, source: Source, samples: Sequence[Sample]) -> Recipe:
     """A file that is kept is built in the two steps that show its scales."""
     pixels = pixels_of(job, source)
-    source = with_channels_first(source, pixels)
-    unscaled = Samples.mapped(samples, partial(as_pixels, pixels=pixels))
+    unscaled, source = (
+        as_the_toolkit_takes(job, source, samples),
+        with_channels_first(source, pixels),
+    )
     recipe = Recipe(source, target, unscaled, toolkit_scaling(source, pixels) | toolkit_config(job))
     by_itself = target.quantization or job.options.config.get("quantized_hybrid_level")
     in_steps = job.options.keeps_build and recipe.calibrates and not by_itself

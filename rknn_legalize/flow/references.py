@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 from rknn_legalize.evaluation.parts import by_spread
 from rknn_legalize.evaluation.scoring import Scorer
@@ -11,6 +12,7 @@ from rknn_legalize.flow.divisions import output_parts
 from rknn_legalize.flow.job import Job
 from rknn_legalize.formats.data import cut_to
 from rknn_legalize.formats.samples import Sample
+from rknn_legalize.toolkit.recipe import fingerprint
 
 RUN_LENGTH = 8  # steps, over which a state's error reaches the outputs
 EXTREME_SAMPLES = 12
@@ -44,6 +46,14 @@ class References:
     def held_out(self) -> list[ValidationSet]:
         """On the samples that set no scale: at each size, the largest first."""
         return [self._held_out_at(size) for size in (self.job, *self.job.others)]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of all that a measurement depends on, besides the candidate."""
+        job = self.job
+        judged = (sample for each in self.held_out for run in each.runs for sample in run)
+        settings = job.split.calibration, job.split.units, dict(job.options.states), job.pixels
+        return fingerprint([job.reference], chain(job.whole_bench.samples, judged), settings)
 
     def _on(self, runs: Sequence[range]) -> ValidationSet:
         steps = self._steps(runs, self.job)

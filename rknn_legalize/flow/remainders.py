@@ -1,14 +1,16 @@
 """With --inputs or --outputs, a host flag asks for the part that they cut away."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from rknn_legalize.errors import VerificationError
 from rknn_legalize.flow.job import Job
-from rknn_legalize.flow.result import Result
+from rknn_legalize.flow.rewriting import Rewritten
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.interface import fix_values
 from rknn_legalize.formats.samples import Sample, spread
 from rknn_legalize.ir.graph import Tensor
 from rknn_legalize.partition import remainder
-from rknn_legalize.records import HostPart
 from rknn_legalize.verify.inputs import ORDINARY, Input, drawn
 from rknn_legalize.verify.runtime import RuntimeFailure
 from rknn_legalize.verify.slots import Slot
@@ -16,48 +18,60 @@ from rknn_legalize.verify.slots import Slot
 C_SAMPLES = 16  # they are held in memory until the C is written
 
 
-def add_remainders(job: Job, result: Result) -> None:
-    """These are the original's own nodes, so it is enough that they load."""
-    options, report, whole = job.options, result.report, job.whole.copy()
-    head, tail = options.host_head and options.inputs, options.host_tail and options.outputs
-    if head or tail:
+class HostParts(NamedTuple):
+    head: Source | None
+    tail: Source | None
+    notes: Sequence[str] = ()
+
+    @property
+    def by_role(self) -> dict[str, Source]:
+        return {role: part for role, part in (("head", self.head), ("tail", self.tail)) if part}
+
+
+def host_parts(job: Job, rewritten: Rewritten) -> HostParts:
+    """What the options cut away are the original's own nodes, so it is enough that they load."""
+    options, head, tail, notes = job.options, rewritten.head, rewritten.tail, []
+    wants_head, wants_tail = (
+        options.host_head and options.inputs,
+        options.host_tail and options.outputs,
+    )
+    whole = job.whole.copy() if wants_head or wants_tail else job.whole
+    if wants_head or wants_tail:
         own = {value.name for value in whole.model.graph.input}
-        fix_values(
-            whole, {name: value for name, value in options.fixed_inputs.items() if name in own}
-        )
-    if head and not result.before:
-        result.before = _listed(
-            job, result, "head", remainder.head_of(whole, result.main, options.inputs)
-        )
-    elif head:
-        report.notes.append("The head starts at --inputs: move those later to get all before them.")
-    if tail and not result.after and not report.split_outputs:
-        part = remainder.tail_of(whole, result.main, options.inputs, options.outputs)
-        result.after = part and _listed(job, result, "tail", part)
-    elif tail:
-        report.notes.append("The tail ends at --outputs: move those earlier to get all after them.")
-    for role, part in (("head", result.before), ("tail", result.after)):
-        if getattr(options, f"host_{role}") and not part:
-            report.notes.append(f"No {role} was cut off for the host, so none is written.")
+        fix_values(whole, {n: value for n, value in options.fixed_inputs.items() if n in own})
+    if wants_head and not head:
+        head = _loading(job, "head", remainder.head_of(whole, rewritten.main, options.inputs))
+    elif wants_head:
+        notes.append("The head starts at --inputs: move those later to get all before them.")
+    if wants_tail and not tail and not rewritten.splits:
+        part = remainder.tail_of(whole, rewritten.main, options.inputs, options.outputs)
+        tail = part and _loading(job, "tail", part)
+    elif wants_tail:
+        notes.append("The tail ends at --outputs: move those earlier to get all after them.")
+    for role, is_wanted, part in (
+        ("head", options.host_head, head),
+        ("tail", options.host_tail, tail),
+    ):
+        if is_wanted and not part:
+            notes.append(f"No {role} was cut off for the host, so none is written.")
+    return HostParts(head, tail, notes)
 
 
-def add_host_samples(job: Job, result: Result) -> None:
+def host_samples(job: Job, main: Source, parts: HostParts) -> dict[str, list[Sample]]:
     """What reaches each part for the host, to compare its C on. Drawn, where that is not known."""
-    for role, part in (("head", result.before), ("tail", result.after)):
-        if not part:
-            continue
+
+    def reaching(role: str, part: Source) -> list[Sample]:
         values = {value.name: Tensor.of_type(value.type) for value in part.model.graph.input}
-        earlier = [each for each in (result.before, result.main) if each and role == "tail"]
         if role == "head" and job.options.inputs:  # the samples are for the tensors behind it
-            result.host_samples[role] = _drawn_for(values, job)
-            continue
-        earlier = earlier[-1:] if job.options.inputs else earlier
+            return _drawn_for(values, job)
+        earlier = [each for each in (parts.head, main) if each and role == "tail"]
         try:
-            with Slot(job.runtime, earlier) as slot:
-                samples = spread(job.samples, C_SAMPLES)
-                result.host_samples[role] = [slot.run(each).fetch(values) for each in samples]
+            with Slot(job.runtime, earlier[-1:] if job.options.inputs else earlier) as slot:
+                return [slot.run(each).fetch(values) for each in spread(job.samples, C_SAMPLES)]
         except RuntimeFailure:  # as behind a custom operator
-            result.host_samples[role] = _drawn_for(values, job)
+            return _drawn_for(values, job)
+
+    return {role: reaching(role, part) for role, part in parts.by_role.items()}
 
 
 def _drawn_for(values: dict[str, Tensor], job: Job) -> list[Sample]:
@@ -72,12 +86,9 @@ def _drawn_for(values: dict[str, Tensor], job: Job) -> list[Sample]:
     return [drawn(inputs, kind, job.options.seed) for kind in ORDINARY]
 
 
-def _listed(job: Job, result: Result, role: str, part: Source) -> Source:
+def _loading(job: Job, role: str, part: Source) -> Source:
     try:
         with Slot(job.runtime, [part]):
-            graph = part.model.graph
+            return part
     except RuntimeFailure as failure:
         raise VerificationError(f"onnxruntime cannot load the {role}: {failure}") from None
-    inputs, outputs = ([value.name for value in values] for values in (graph.input, graph.output))
-    result.report.host_parts.append(HostPart(role, inputs, outputs, len(graph.node)))
-    return part

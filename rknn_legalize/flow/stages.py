@@ -11,7 +11,9 @@ from rknn_legalize.partition.parts import Parts
 from rknn_legalize.passes.blocks.maps import barrier
 from rknn_legalize.passes.recurrent import unroll_recurrence
 from rknn_legalize.precision.approximating import approximated
+from rknn_legalize.precision.bench import Bench
 from rknn_legalize.precision.equalizing import equalized, scalable_inputs
+from rknn_legalize.precision.grouping import in_groups
 from rknn_legalize.precision.guards import guarded
 from rknn_legalize.precision.outliers import split_outliers
 from rknn_legalize.precision.outputs import with_outputs_scaled
@@ -21,6 +23,10 @@ from rknn_legalize.records import Approximation
 from rknn_legalize.rewrite.decisions import Share
 from rknn_legalize.rewrite.driver import Driver
 from rknn_legalize.targets.interface import repeated_outputs
+
+
+def _bench(job: Job, driver: Driver) -> Bench:
+    return job.whole_bench if driver.plan.tuning.on_all_samples else job.bench
 
 
 def _restreamed(job: Job, parts: Parts, driver: Driver) -> Parts:
@@ -35,7 +41,7 @@ def _with_outliers_split(job: Job, parts: Parts, driver: Driver) -> Parts:
     if not driver.plan.tuning.split:
         return parts
     driver.simplify(parts.main, "collapse", "streamline")
-    return replace(parts, main=split_outliers(parts.main, job.bench))
+    return replace(parts, main=split_outliers(parts.main, _bench(job, driver)))
 
 
 def _shared(job: Job, parts: Parts, driver: Driver, moves_only: bool) -> Parts:
@@ -95,7 +101,7 @@ def _equalized(job: Job, parts: Parts, driver: Driver) -> Parts:
     if not driver.plan.tuning.strength:
         return parts
     name_everything(parts.main, parts.host_names)
-    parts = equalized(parts, job.bench.behind(parts.head), driver.plan.tuning, job.pixels)
+    parts = equalized(parts, _bench(job, driver).behind(parts.head), driver.plan.tuning, job.pixels)
     driver.run(parts.main)
     return parts
 
@@ -104,7 +110,7 @@ def _in_planes(job: Job, parts: Parts, driver: Driver) -> Parts:
     if not driver.plan.tuning.planes:
         return parts
     inputs = scalable_inputs(parts.main, job.pixels)
-    parts = in_planes(parts, job.bench.behind(parts.head), inputs)
+    parts = in_planes(parts, _bench(job, driver).behind(parts.head), inputs)
     driver.run(parts.main)
     return parts
 
@@ -113,22 +119,20 @@ def _with_outputs_scaled(job: Job, parts: Parts, driver: Driver) -> Parts:
     if not driver.plan.tuning.output_scales:
         return parts
     name_everything(parts.main, parts.host_names)
-    parts = with_outputs_scaled(parts, job.bench.behind(parts.head))
+    parts = with_outputs_scaled(parts, _bench(job, driver).behind(parts.head))
     driver.run(parts.main)
     return parts
 
 
-EXACT = (
-    _restreamed,
-    _with_outliers_split,
-    _shared_with_host,
-    _legalized,
-    _without_misfits,
-    _equalized,
-    _in_planes,
-    _with_outputs_scaled,
-    _guarded,
-)
+def _in_groups(job: Job, parts: Parts, driver: Driver) -> Parts:
+    if not (counts := dict(driver.plan.tuning.groups)):
+        return parts
+    driver.run(main := in_groups(parts.main, _bench(job, driver).behind(parts.head), counts))
+    return replace(parts, main=main)
+
+
+LEGALIZING = (_restreamed, _with_outliers_split, _shared_with_host, _legalized, _without_misfits)
+TUNING = (_equalized, _in_groups, _in_planes, _with_outputs_scaled, _guarded)
 
 
 def with_approximations(

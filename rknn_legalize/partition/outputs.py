@@ -1,14 +1,17 @@
 """Outputs that join parts of unlike range, which one int8 scale would ruin."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
+from onnx import helper
 
+from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.protos import Names
 from rknn_legalize.ir.builder import Builder, Declined, require
 from rknn_legalize.ir.folding import Evaluate
-from rknn_legalize.ir.graph import Graph, Tensor
+from rknn_legalize.ir.graph import OPSET, Graph, Tensor
 from rknn_legalize.ir.operators import RESHAPES, permutation_of
 from rknn_legalize.passes.blocks.maps import take
 from rknn_legalize.records import SplitOutput
@@ -180,3 +183,25 @@ def joined_warning(division: Division, advice: str) -> str:
         f"{division.least:.3g}. In int8 they share one scale, and the small ones, such as scores, "
         f"are lost.{advice and f' Use {advice}.'}"
     )
+
+
+def joining(splits: Sequence[SplitOutput], parts: Sequence[Source]) -> Source:
+    """The model that makes the original's outputs of what these give."""
+    declared = {value.name: value for part in parts for value in part.model.graph.output}
+    nodes, orders = [], {}
+    for split in splits:
+        joined, order = f"{split.output}/joined", f"{split.output}/order"
+        result = joined if split.order else split.output
+        nodes.append(helper.make_node("Concat", split.parts, [result], axis=split.axis))
+        if split.order:
+            orders[order] = np.array(split.order, np.int64)
+            nodes.append(
+                helper.make_node("Gather", [joined, order], [split.output], axis=split.axis)
+            )
+    inputs = [declared[name] for split in splits for name in split.parts]
+    outputs = [onnx.ValueInfoProto(name=split.output) for split in splits]
+    graph, opsets = (
+        helper.make_graph(nodes, "join", inputs, outputs),
+        [helper.make_opsetid("", OPSET)],
+    )
+    return Source(helper.make_model(graph, ir_version=9, opset_imports=opsets), orders)

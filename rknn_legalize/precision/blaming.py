@@ -7,7 +7,6 @@ import numpy as np
 
 from rknn_legalize.evaluation.scoring import decibels
 from rknn_legalize.evaluation.validation import ValidationSet
-from rknn_legalize.formats.samples import Sample
 from rknn_legalize.ir.graph import Tensor
 from rknn_legalize.ir.integers import ceil_div
 from rknn_legalize.precision.emulation import Cause, Emulation
@@ -16,33 +15,45 @@ BISECTIONS = 24  # each takes two runs of the model
 
 
 def noise_by_cause(
-    emulation: Emulation, validation: ValidationSet, most_trials: int
-) -> dict[Cause, np.ndarray]:
-    """Of each part of the outputs, if that alone is rounded. Too many are tried in groups."""
-    causes, found = emulation.causes, dict[Cause, np.ndarray]()
-    floor = validation.noises(validation.answers(emulation.rounding((), validation.outputs)))
-    size = max(ceil_div(len(causes), most_trials), 1)
-    for start in range(0, len(causes), size):
-        group = causes[start : start + size]
-        noises = validation.noises(
-            validation.answers(emulation.rounding(group, validation.outputs))
-        )
-        found |= dict.fromkeys(group, np.abs(noises - floor) / len(group))
-    return found
+    emulation: Emulation, validation: ValidationSet, causes: Sequence[Cause], most_trials: int
+) -> list[np.ndarray]:
+    """Of each part of the outputs, if that alone is rounded.
+
+    Too many are tried in groups of neighbours, of which the noisiest are then halved.
+    """
+
+    floor = emulation.noises(validation, ())
+
+    def noises(span: range) -> np.ndarray:
+        return np.asarray(np.abs(emulation.noises(validation, [causes[n] for n in span]) - floor))
+
+    size = 1 if len(causes) <= most_trials else ceil_div(2 * len(causes), most_trials)
+    spans = (range(start, min(start + size, len(causes))) for start in range(0, len(causes), size))
+    groups = {span: noises(span) for span in spans}
+    for _ in range((most_trials - len(groups)) // 2):
+        total = sum(groups.values())
+        if not (divisible := [span for span in groups if len(span) > 1]):
+            break
+        span = max(divisible, key=lambda each: groups[each] @ total)
+        del groups[span]
+        for half in (span[: len(span) // 2], span[len(span) // 2 :]):
+            groups[half] = noises(half)
+    shares = {each: noise / len(span) for span, noise in groups.items() for each in span}
+    return [shares[each] for each in range(len(causes))]
 
 
 def noisiest(
-    emulation: Emulation, sample: Sample, output: str, count: int
+    emulation: Emulation, samples: ValidationSet, output: str, count: int
 ) -> list[tuple[Tensor | None, float]]:
     """Signal to noise if one tensor alone is rounded, for the worst. None is all the weights.
 
     Halves of the noisiest group are tried in turn.
     """
     tensors = list(emulation.ranges)
-    exact = emulation.rounding((), [output])(sample)[output]
+    exact = [each[output] for each in emulation.answers(samples, ())]
 
     def ratio(group: Sequence[Cause]) -> float:
-        return decibels([exact], [emulation.rounding(group, [output])(sample)[output]])
+        return decibels(exact, [each[output] for each in emulation.answers(samples, group)])
 
     found: list[tuple[Tensor | None, float]] = [(None, ratio(emulation.causes[len(tensors) :]))]
     groups = [(ratio(tensors), 0, len(tensors))]

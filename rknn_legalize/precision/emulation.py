@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from rknn_legalize.evaluation.survey import Run
+from rknn_legalize.evaluation.validation import ValidationSet
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.protos import graphs
 from rknn_legalize.formats.samples import Sample
@@ -50,10 +50,10 @@ class Emulation:
     def __exit__(self, *failure: object) -> None:
         self._slot.__exit__(*failure)
 
-    def rounding(
-        self, active: Collection[Cause], outputs: Sequence[str], ranges: Mapping[Tensor, Range] = {}
-    ) -> Run:
-        """The model with only these rounded. `ranges` replace the usual ones."""
+    def answers(
+        self, samples: ValidationSet, active: Collection[Cause], ranges: Mapping[Tensor, Range] = {}
+    ) -> list[Sample]:
+        """With only these rounded. `ranges` replace the usual ones."""
         spans = np.array(list((self.ranges | dict(ranges)).values())).reshape(-1, 2)
         scales, zeros = scale_and_zero_point(*spans.T)
         chosen = set(active)
@@ -62,11 +62,14 @@ class Emulation:
             _SCALES: scales.astype("f"),
             _ZEROS: zeros.astype(np.int8),
         }
+        return samples.answers_in_step(
+            lambda feeds: self._slot.run_each([each | settings for each in feeds], samples.outputs)
+        )
 
-        def run(sample: Sample) -> Sample:
-            return self._slot.run(sample | settings).fetch(outputs)
-
-        return run
+    def noises(
+        self, samples: ValidationSet, active: Collection[Cause], ranges: Mapping[Tensor, Range] = {}
+    ) -> np.ndarray:
+        return samples.noises(self.answers(samples, active, ranges))
 
 
 def _branch(*nodes: onnx.NodeProto) -> onnx.GraphProto:

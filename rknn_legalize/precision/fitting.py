@@ -5,7 +5,7 @@ finds the same levels, and rounds nothing further. The mean error, a bias, cance
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -84,9 +84,13 @@ def _rounded(filters: np.ndarray, powers: list[np.ndarray]) -> np.ndarray:
     return np.where(is_end, filters, (wanted * scale).clip(low, high))
 
 
-def fitted_weights(graph: Graph, bench: Bench) -> dict[Node, np.ndarray]:
+def fitted_weights(graph: Graph, bench: Bench, nodes: Collection[Node]) -> dict[Node, np.ndarray]:
     reads = Counter(tensor for node in graph.nodes() for tensor in node.inputs)
-    layers = [node for node in graph.nodes() if _has_weights(node) and reads[node.inputs[1]] == 1]
+    layers = [
+        node
+        for node in graph.nodes()
+        if node in nodes and _has_weights(node) and reads[node.inputs[1]] == 1
+    ]
     inputs = list(dict.fromkeys(node.x for node in layers))
     powers: dict[Node, list[np.ndarray]] = {}  # the sums of products of what a filter sees
     for arrays in bench.values(graph, inputs) if layers else ():

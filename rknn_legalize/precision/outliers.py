@@ -11,7 +11,7 @@ from rknn_legalize.targets.chips import CHANNEL_BLOCK
 
 WORTH_A_SPLIT = 1.5  # the peak of the whole, over that of the channels which stay
 # Below these an activation is 0 to within float32's rounding.
-_FLOORS = {"Gelu": -6.0, "HardSwish": -3.0, "Swish": -20.0}
+FLOORS = {"Gelu": -6.0, "HardSwish": -3.0, "Swish": -20.0}
 
 
 def _has_weights(node: Node | None) -> bool:
@@ -43,7 +43,7 @@ def split_outliers(graph: Graph, bench: Bench) -> Graph:
     def branch(last: Node, channels: np.ndarray) -> Tensor:
         first, bias, activation = layers[last]
         hidden = b.Add(b.MatMul(copy[first.x], first.inputs[1].array[:, channels]), bias[channels])
-        hidden = b.Clip(hidden, _FLOORS[activation.kind]) if activation.kind in _FLOORS else hidden
+        hidden = b.Clip(hidden, FLOORS[activation.kind]) if activation.kind in FLOORS else hidden
         return b.MatMul(copy.same(activation, hidden)[0], last.inputs[1].array[channels])
 
     def change(node: Node) -> list[Tensor] | None:

@@ -17,7 +17,7 @@ ROOM = 2
 LEAST_GAIN = 4  # two bits, for the channel that gains most; the host pays for every value
 
 
-def _channel_axis(output: Tensor) -> int | None:
+def channel_axis_of_output(output: Tensor) -> int | None:
     """If a layer with weights gives it, whose weights and bias can then take the change."""
     bias = output.only_from("Add")
     pair = with_constant(bias) if bias else None
@@ -29,7 +29,9 @@ def _channel_axis(output: Tensor) -> int | None:
 def _changes(graph: Graph, bench: Bench) -> dict[Tensor, tuple[np.ndarray, np.ndarray]]:
     """The offset and the scale of each channel, for the outputs that gain by them."""
     axes = {
-        tensor: [axis] for tensor in graph.outputs if (axis := _channel_axis(tensor)) is not None
+        tensor: [axis]
+        for tensor in graph.outputs
+        if (axis := channel_axis_of_output(tensor)) is not None
     }
     found = {}
     for tensor, (low, high) in overall(bench.ranges(graph, axes)).items() if axes else ():

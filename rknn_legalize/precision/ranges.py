@@ -93,8 +93,7 @@ def refined(
     def error(tensors: list[Tensor], span: Range) -> float:
         nonlocal trials
         trials += 1
-        run = emulation.rounding(tensors, validation.outputs, dict.fromkeys(tensors, span))
-        return float(validation.noises(validation.answers(run)) @ total)
+        return float(emulation.noises(validation, tensors, dict.fromkeys(tensors, span)) @ total)
 
     for span in sorted(tied, key=lambda each: -shares[each]):
         if trials >= most_trials or shares[span] < NEGLIGIBLE * (total @ total):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rknn_legalize.evaluation.scoring import in_decibels
 from rknn_legalize.ir.float16_range import LARGEST
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.legality.cost import LAYER_CYCLES, layer_cycles
@@ -24,6 +25,7 @@ HEADROOM = 4  # of a 16-bit tensor's range; it costs 2 of the 8 bits that are ga
 class Widening:
     layers: frozenset[Node]
     cycles: float  # that they take in int8, and so about what they add
+    decibels: float  # that the noises which are left predict, for the worst part
 
 
 def _needs(layers: Layers, cause: Cause) -> set[Node]:
@@ -60,7 +62,7 @@ def widenings(
     needs = {cause: _needs(layers, cause) for cause in noises}
     lacking = {cause: own for cause, own in needs.items() if own.isdisjoint(barred)}
     left, wide = sum(noises.values()), set[Node]()
-    steps = [Widening(frozenset(), 0)]
+    steps = [Widening(frozenset(), 0, in_decibels(1, np.max(left)))]
     while lacking:
         gains = Counter[frozenset[Node]]()
         for cause, own in lacking.items():
@@ -72,7 +74,8 @@ def widenings(
             if not lacking[cause]:
                 left = np.maximum(left - noises[cause], 0)
                 del lacking[cause]
-        steps.append(Widening(frozenset(wide), sum(costs[layer] for layer in wide)))
+        cycles = sum(costs[layer] for layer in wide)
+        steps.append(Widening(frozenset(wide), cycles, in_decibels(1, np.max(left))))
     return steps
 
 

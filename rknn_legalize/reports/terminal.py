@@ -2,7 +2,10 @@
 
 import contextlib
 import os
+import queue
 import textwrap
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
@@ -14,6 +17,8 @@ from rknn_legalize.reports.wording import printable
 
 _STYLES = {"good": "1;32", "bad": "1;31", "warning": "1;33", "heading": "1", "dim": "2"}
 _GROUPS, _NAMES = 4, 3  # shown without -v, so that a summary fits one screen
+
+SILENCE = 12  # seconds that a log may go without a line
 
 
 class Terminal:
@@ -36,7 +41,8 @@ class Terminal:
     def progress(self) -> Iterator[Callable[[str], object]]:
         """A spinner on a terminal. In a log, a line for each step that takes the compiler."""
         if self.verbosity < 0 or not self.styled:
-            yield self.log_step
+            with self._heartbeat() as note:
+                yield note
             return
         from rich.console import Console
         from rich.text import Text
@@ -44,9 +50,35 @@ class Terminal:
         with Console(file=self.stream).status("Starting") as status:
             yield lambda step: status.update(Text(printable(step)))
 
-    def log_step(self, step: str) -> None:
-        if self.verbosity > 0 or (self.verbosity == 0 and isinstance(step, LongStep)):
-            self.line(step)
+    @contextlib.contextmanager
+    def _heartbeat(self) -> Iterator[Callable[[str], object]]:
+        """After a silence, it says what is still going on."""
+        steps, began = queue.SimpleQueue[str | None](), time.monotonic()
+
+        def listen(latest: str = "Starting") -> None:
+            due = began + SILENCE
+            while True:
+                try:
+                    step = steps.get(timeout=max(due - time.monotonic(), 0))
+                except queue.Empty:
+                    step = LongStep(
+                        f"  still at work, after {time.monotonic() - began:.0f} s: {latest}"
+                    )
+                else:
+                    latest = step if step and not step.startswith(" ") else latest
+                if step is None:
+                    return
+                if isinstance(step, LongStep) or self.verbosity > 0:
+                    due = time.monotonic() + SILENCE
+                    if self.verbosity >= 0:
+                        self.line(step)
+
+        (listener := threading.Thread(target=listen)).start()
+        try:
+            yield steps.put
+        finally:
+            steps.put(None)
+            listener.join()
 
     def table(self, rows: Sequence[Sequence[str]], align: str) -> None:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

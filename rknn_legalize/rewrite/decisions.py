@@ -47,8 +47,15 @@ class Tuning:
     ports: bool = False  # whether it reaches the inputs and outputs, which the host then scales
     planes: bool = False  # an input with rare peaks as two ports, for small values and the rest
     output_scales: bool = False  # a scale and an offset for each channel of an output
+    groups: tuple[tuple[str, int], ...] = ()  # layers, by origin, with so many scales for channels
+    on_all_samples: bool = False  # whether those that judge set its factors too
     guards: bool = False  # an identity at each port, which stays int8 beside a 16-bit layer
     picture_guards: bool = False  # at pictures too, whose first layer then loses its narrow path
+
+    @property
+    def reads_data(self) -> bool:
+        """After the graph is legal."""
+        return bool(self.strength or self.planes or self.output_scales or self.groups)
 
     def described(self) -> list[str]:
         through = f", through {' and '.join(self.gates)}" if self.gates else ""
@@ -61,6 +68,7 @@ class Tuning:
             "a scale for each channel of a port": self.ports,
             "two ports for an input with rare peaks": self.planes,
             "a scale and an offset for each channel of an output": self.output_scales,
+            **{f'{count} scales for the channels of "{name}"': True for name, count in self.groups},
         }
         return [step for step, taken in steps.items() if taken]
 
@@ -75,8 +83,28 @@ class Share(IntEnum):
 
 
 @dataclass(frozen=True)
+class Precision:
+    """Changes to the toolkit's own int8. They go by our names, so they hold for other data."""
+
+    float16: bool = False  # the whole
+    fitted: bool = False  # whether the weights are rounded to fit the data
+    unfitted: frozenset[str] = frozenset()  # except those of these nodes
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # shares of each end
+    wide: frozenset[str] = frozenset()  # the nodes that have 16 bits
+    on_all_samples: bool = False  # whether those that judge set scales too
+
+
+class Undoing(NamedTuple):
+    """Rewrites that were taken back together, each as its origin and its rule."""
+
+    rewrites: tuple[tuple[str, str], ...]
+    reason: str
+    is_fault: bool = True  # otherwise they only rounded in another order
+
+
+@dataclass(frozen=True)
 class Plan:
-    """How a run departs from what the driver would choose by itself."""
+    """Every choice of a run: how it departs from what the driver and the toolkit would do."""
 
     barred: Mapping[Choice, str] = field(default_factory=dict)  # each with its reason
     remedies: tuple[Remedy, ...] = ()
@@ -85,12 +113,40 @@ class Plan:
     head: Share = Share.NONE
     tail: Share = Share.NONE
     approximate: bool = False
+    precision: Precision = Precision()
+    undone: tuple[Undoing, ...] = ()
+    why_no_extras: str = ""
+    why_no_tuning: str = ""
+
+    @property
+    def for_rewriting(self) -> Plan:
+        """Without what only the toolkit and the report read."""
+        return replace(self, precision=Precision(), why_no_extras="", why_no_tuning="")
+
+    @property
+    def for_legalizing(self) -> Plan:
+        """Without what is read only once the graph is legal."""
+        own = self.tuning
+        is_seen = own.on_all_samples and own.split
+        early = Tuning(own.fold, own.stream, own.split, on_all_samples=is_seen)
+        return replace(self.for_rewriting, remedies=(), tuning=early)
+
+    def why_barred(self, choice: Choice) -> str:
+        """Empty if it is not."""
+        undone = (each.reason for each in self.undone if choice[:2] in each.rewrites)
+        return self.barred.get(choice) or next(undone, "")
+
+    def quantized(self, **changes: Any) -> Plan:
+        return replace(self, precision=replace(self.precision, **changes))
+
+    def undoing(self, *undone: Undoing) -> Plan:
+        return replace(self, undone=self.undone + undone)
 
     def tuned(self, **changes: Any) -> Plan:
         return replace(self, tuning=replace(self.tuning, **changes))
 
-    def without_extras(self) -> Plan:
-        return replace(self, extras=False)
+    def without_extras(self, reason: str = "") -> Plan:
+        return replace(self, extras=False, why_no_extras=reason)
 
     def barring(self, choices: Iterable[Choice], reason: str) -> Plan:
         return replace(self, barred={**self.barred, **dict.fromkeys(choices, reason)})

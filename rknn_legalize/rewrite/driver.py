@@ -1,6 +1,7 @@
 """Applies rules. It alone changes the graph, and only once a replacement has proved better."""
 
 import contextlib
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -74,6 +75,13 @@ class Driver:
         self.trips: list[str] = []  # warnings about rules that failed
         self.effort = self.growth = 0
 
+    def going_on(self, plan: Plan) -> "Driver":
+        """Another that has done the same, for a plan that differs only in what is to come."""
+        other = copy.copy(self)
+        other.plan, other.declined = plan, dict(self.declined)
+        other.log, other.decisions, other.trips = [*self.log], [*self.decisions], [*self.trips]
+        return other
+
     def recognize(self, graph: Graph) -> None:
         for tensor in graph.inputs:
             values_of(tensor)  # while a mask can still be told by its way to a Softmax
@@ -95,15 +103,26 @@ class Driver:
                     return
 
     def lay_out(self, graph: Graph) -> bool:
-        """Each region that has a layer in no known form. Undone for one, it is undone for all."""
-        barred, changed = {choice.rule for choice in self.plan.barred}, False
-        for rule in (r for r in self.rules[ANY] if r.stage == "layout" and r.id not in barred):
+        """Each region that has a layer in no known form, but those for which it is barred."""
+        changed = False
+        for rule in (each for each in self.rules[ANY] if each.stage == "layout"):
             with contextlib.suppress(Declined):
-                for node in graph.nodes():
-                    found = form_violations(node, self.target) if node.alive else []
-                    if found and (draft := self.draft(node, rule, 0)):
-                        self.commit(node, draft, _reason(found), found)
-                        changed = True
+                changed |= self._lay_out_regions(graph, rule)
+        return changed
+
+    def _lay_out_regions(self, graph: Graph, rule: Rule) -> bool:
+        changed, left_alone, plan = False, set[Node](), self.plan
+        for node in graph.nodes():
+            is_open = node.alive and node not in left_alone
+            found = form_violations(node, self.target) if is_open else []
+            region = (
+                rule.region(node, self.target) if found and (plan.barred or plan.undone) else []
+            )
+            if any(plan.why_barred(Choice(each.origin, rule.id)) for each in region):
+                left_alone.update(region)
+            elif found and (draft := self.draft(node, rule, 0)):
+                self.commit(node, draft, _reason(found), found)
+                changed = True
         return changed
 
     def apply_remedies(self, graph: Graph) -> None:
@@ -259,8 +278,8 @@ class Driver:
 
     def draft(self, node: Node, rule: Rule, way: int) -> Draft | None:
         choice = Choice(node.origin, rule.id, way)
-        if choice in self.plan.barred:
-            raise Declined(self.plan.barred[choice])
+        if reason := self.plan.why_barred(choice):
+            raise Declined(reason)
         if rule.optional and node.tested:
             raise Declined("it rounds otherwise, and an exact test follows")
         b, holder = Builder(self.evaluate, node.origin), None

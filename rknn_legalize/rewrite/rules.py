@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from rknn_legalize.ir.graph import Tensor
+from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.operators import FORMULAS, schema_of
-from rknn_legalize.targets import LIMITS
+from rknn_legalize.targets import LIMITS, Target
 
 # (node, target, builder[, way]) gives the node's new outputs, or None where the rule does not
 # apply. It raises Declined where it applies but cannot help. A rule that rewrites a whole region
 # gives the new tensors by those that they replace.
 Results = Tensor | Sequence[Tensor] | Mapping[Tensor, Tensor] | None
 Rewriter = Callable[..., Results]
+Region = Callable[[Node, Target], list[Node]]
 STAGES = {
     "recognize": "reads a formula as one operator",
     "collapse": "wherever it matches, first",
@@ -40,6 +41,7 @@ class Rule:
     faster: bool  # whether --optimize tries it on nodes that fit
     quantized: bool  # whether it stays exact between DequantizeLinear and QuantizeLinear
     optional: bool  # whether it changes rounding although no limit asks for it
+    region: Region  # the nodes that it replaces along with one
 
     def __post_init__(self) -> None:
         limits = {*LIMITS, *(limit.partition(".")[0] for limit in LIMITS)}
@@ -65,6 +67,7 @@ def rule(
     faster: bool = False,
     quantized: bool = False,
     optional: bool = False,
+    region: Region = lambda node, target: [node],
 ) -> Callable[[Rewriter], Rule]:
     """Turns a function into a rule of the same name, with hyphens."""
 
@@ -79,6 +82,7 @@ def rule(
             faster=faster or stage == "optimize",
             quantized=quantized,
             optional=optional or stage == "streamline",
+            region=region,
         )
 
     return define

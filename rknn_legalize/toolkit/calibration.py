@@ -29,7 +29,11 @@ class Calibration:
     @classmethod
     def read(cls, path: Path) -> "Calibration":
         found = json.loads(path.read_bytes())
-        return cls(found["settings"], [Operator(*each) for each in found["layers"]])
+        return cls.of(found["settings"], found["layers"])
+
+    @classmethod
+    def of(cls, settings: dict[str, Any], layers: list[list[Any]]) -> "Calibration":
+        return cls(settings, [Operator(*each) for each in layers])
 
     @cached_property
     def extremes(self) -> dict[str, Range]:

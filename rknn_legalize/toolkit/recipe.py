@@ -1,9 +1,10 @@
 """A build as one value: all that the toolkit is given."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,17 @@ from rknn_legalize.targets import Target
 from rknn_legalize.targets.quantized import is_quantized_file
 
 Range = tuple[float, float]
+
+
+def fingerprint(sources: Sequence[Source], samples: Iterable[Sample], *more: object) -> str:
+    digest = hashlib.sha256(repr(more).encode())
+    for source in sources:
+        digest.update(source.model.SerializeToString(deterministic=True))
+    for arrays in chain((source.weights for source in sources), samples):
+        for name, array in arrays.items():
+            digest.update(repr((name, array.dtype.str, array.shape)).encode())
+            digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -61,13 +73,8 @@ class Recipe:
         """Of all but the mix: two recipes that share it share their calibration."""
         config = sorted(self.config.items())
         settings = self.target.platform, self.calibrates, self.auto_hybrid, config
-        digest = hashlib.sha256(repr((settings, list(self.source.weights))).encode())
-        digest.update(self.source.model.SerializeToString(deterministic=True))
-        for arrays in (self.source.weights.values(), *self.rows(self.samples)):
-            for array in arrays:
-                digest.update(repr((array.dtype.str, array.shape)).encode())
-                digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        return digest.hexdigest()
+        own = ({name: sample[name] for name in self.inputs} for sample in self.samples)
+        return fingerprint([self.source], own, settings)
 
     def write(self, folder: Path) -> None:
         """The files that the toolkit reads: model.onnx, and dataset.txt with its samples."""

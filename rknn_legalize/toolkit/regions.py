@@ -58,7 +58,7 @@ class Regions:
         patience = HANG_SECONDS + self.compiler.toolkit.timeout * share * min(len(nodes) / 500, 1)
         recipe = Recipe(part, self.compiler.target, [drawn(inputs)], self.compiler.config)
         subject = f"{len(nodes)} of {len(self.nodes)} nodes, {what},"
-        return self.compiler.build(recipe, subject, timeout=patience)
+        return self.compiler.start(recipe, subject, timeout=patience)()
 
     def of_origins(self, origins: Collection[str]) -> list[Node]:
         return [node for node in self.nodes if node.origin in origins]

@@ -136,11 +136,16 @@ class Toolkit:
     """
 
     def __init__(
-        self, python: str | Path | None = None, timeout: int = 300, sdk: Sdk | None = None
+        self,
+        python: str | Path | None = None,
+        timeout: int = 300,
+        sdk: Sdk | None = None,
+        version: str = "",
     ) -> None:
         self.python, self.timeout, self.sdk = find_python(python), timeout, sdk
-        self.version = version_in(self.python)
+        self.version = version or version_in(self.python)
         self._worker: subprocess.Popen[str] | None = None
+        self._is_ready = False
         self._calibrations: dict[str, Calibration | Build] = {}
         self._latest: Recipe | None = None  # whose simulator is running
 
@@ -156,7 +161,8 @@ class Toolkit:
     def emulator_for(self, target: Target) -> Emulator | None:
         return self._emulator if boards.has_public_runtime(target.family) else None
 
-    def _started(self) -> "subprocess.Popen[str]":
+    def launch(self) -> None:
+        """Starts the import, and does not wait for it."""
         if not self._worker:
             self._worker = subprocess.Popen(
                 [self.python, "-B", str(Path(__file__).with_name("worker.py")), str(self.scratch)],
@@ -167,9 +173,21 @@ class Toolkit:
                 env=_plain_environment() | {"TMPDIR": str(self.scratch)},
                 start_new_session=True,  # it stops when its input closes, and cleans up
             )
-            self._cleanup.enter_context(self._worker)
-            if reason := self._answer().get("missing"):
-                raise ToolkitError(f"{self.python} has no rknn-toolkit2 ({reason}): {INSTALL}")
+            self._cleanup.callback(self._stop)
+
+    def _stop(self) -> None:
+        assert self._worker and self._worker.stdin
+        with self._worker, contextlib.suppress(BrokenPipeError):
+            self._worker.stdin.close()  # first, since another thread may wait for an answer
+            if not self._is_ready:
+                self._worker.kill()
+
+    def _started(self) -> "subprocess.Popen[str]":
+        self.launch()
+        assert self._worker
+        if not self._is_ready and (reason := self._answer().get("missing")):
+            raise ToolkitError(f"{self.python} has no rknn-toolkit2 ({reason}): {INSTALL}")
+        self._is_ready = True
         return self._worker
 
     def _answer(self) -> dict[str, Any]:
@@ -218,6 +236,17 @@ class Toolkit:
             self._calibrations[recipe.fingerprint] = found
         return self._calibrations[recipe.fingerprint]
 
+    def has_calibrated(self, recipe: Recipe) -> bool:
+        return isinstance(self._calibrations.get(recipe.fingerprint), Calibration)
+
+    def borrow_calibration(self, lender: "Toolkit", recipe: Recipe) -> None:
+        """If the lender has dropped it meanwhile, it is made again when it is needed."""
+        with contextlib.suppress(OSError, KeyError):
+            (folder := self._folder(recipe)).mkdir(exist_ok=True)
+            for name in ("model.model", "model.data"):
+                os.link(lender._folder(recipe) / name, folder / name)
+            self._calibrations[recipe.fingerprint] = lender._calibrations[recipe.fingerprint]
+
     def build(self, recipe: Recipe, timeout: int | None = None) -> Build:
         began, folder, ranges = time.monotonic(), self._folder(recipe), {}
         if recipe.mix is not None:
@@ -235,10 +264,13 @@ class Toolkit:
             build.transcript = emulator.try_file(build.file, recipe.target)
         return build
 
-    def start_simulator(self, recipe: Recipe) -> None:
-        """Builds it again, unless it is the latest build."""
+    def holds(self, recipe: Recipe) -> bool:
+        """Whether it is the latest build."""
         latest = self._latest
-        if not latest or (latest.fingerprint, latest.mix) != (recipe.fingerprint, recipe.mix):
+        return bool(latest and (latest.fingerprint, latest.mix) == (recipe.fingerprint, recipe.mix))
+
+    def start_simulator(self, recipe: Recipe) -> None:
+        if not self.holds(recipe):
             if (build := self.build(recipe)).outcome != "built":
                 raise SimulatorFailure(f"the build could not be repeated: {build.outcome}")
 

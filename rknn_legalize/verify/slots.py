@@ -69,6 +69,9 @@ class Slot:
         self.runtime.call("run", self.name, dict(feeds), loans)
         return self
 
+    def run_each(self, samples: Sequence[Sample], names: Iterable[str]) -> list[Sample]:
+        return list(self.runtime.call("run_each", self.name, list(samples), list(names)))
+
     def fetch(self, names: Iterable[str]) -> Sample:
         return dict(self.runtime.call("fetch", self.name, list(names)))
 

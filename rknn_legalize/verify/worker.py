@@ -12,6 +12,7 @@ import shutil
 import signal
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -62,10 +63,26 @@ def unload(slot: str) -> None:
 def run(slot: str, feeds: Feeds, borrowed: dict[str, tuple[str, str]]) -> None:
     """`borrowed` feeds inputs from the results of other slots."""
     RESULTS.pop(slot, None)
-    known = feeds | {name: RESULTS[lender][own] for name, (lender, own) in borrowed.items()}
+    lent = {name: RESULTS[lender][own] for name, (lender, own) in borrowed.items()}
+    RESULTS[slot] = in_turn(slot, feeds | lent)
+
+
+def in_turn(slot: str, known: Feeds) -> Feeds:
     for part in MODELS[slot]:
         known |= run_session(open_session(part) if isinstance(part, str) else part, known)
-    RESULTS[slot] = known
+    return known
+
+
+def run_each(slot: str, samples: list[Feeds], names: list[str]) -> list[Feeds]:
+    """Side by side, since small layers gain nothing from onnxruntime's own threads."""
+
+    def results(feeds: Feeds) -> Feeds:
+        known = in_turn(slot, feeds)
+        return {name: known[name] for name in names}
+
+    is_heavy = any(isinstance(part, str) for part in MODELS[slot])
+    with ThreadPoolExecutor(1 if is_heavy else os.cpu_count()) as threads:
+        return list(threads.map(results, samples))
 
 
 def fetch(slot: str, names: list[str]) -> Feeds:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from rknn_legalize.passes import RULES
 from rknn_legalize.rewrite.decisions import Plan, Remedy, Share
-from sketches.judges.harness import assert_close, assert_sound, attempt, fired, legalized, ops
+from sketches.judges.harness import assert_close, assert_sound, by_plan, fired, legalized, ops
 from sketches.sketch import Sketch, evaluate, feeds_for
 
 
@@ -31,7 +31,7 @@ class Case:
             plan = plan.applying(Remedy(model.graph.node[-1].name, self.rule, self.way, "a test"))
         if self.options.get("approximate"):
             more["data"] = [feeds_for(model)]
-        return attempt(model, self.platform, plan, **self.options | more).result
+        return by_plan(model, self.platform, plan, **self.options | more)
 
     def check(self):
         """A rule that only reads a formula is not logged; `ends_with` shows that it fired."""

@@ -7,10 +7,13 @@ import numpy as np
 import onnx
 
 from rknn_legalize import Options
+from rknn_legalize.flow.candidate import Candidate
+from rknn_legalize.flow.context import Context
 from rknn_legalize.flow.job import Job, target_for
-from rknn_legalize.flow.run import check, legalize
-from rknn_legalize.flow.sizes import verified
 from rknn_legalize.formats.files import read
+from rknn_legalize.pipeline import check, legalize, result_of
+from rknn_legalize.reports.assemble import Outcome
+from rknn_legalize.search.undo import verified
 from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.recipe import Recipe
 from rknn_legalize.verify.runtime import Runtime
@@ -32,10 +35,16 @@ def run(model, platform="rv1103b", **options):
     return legalize(Job.load(model, chosen, shared_runtime()), target_for(platform, chosen))
 
 
-def attempt(model, platform, plan, **options):
-    """Verified, by a plan of the caller's."""
+def candidate(model, platform, plan, **options):
     chosen = Options.of(options)
-    return verified(Job.load(model, chosen, shared_runtime()), target_for(platform, chosen), plan)
+    job = Job.load(model, chosen, shared_runtime())
+    return Candidate(Context(job, target_for(platform, chosen)), plan)
+
+
+def by_plan(model, platform, plan, **options):
+    """The verified result of a plan of the caller's."""
+    winner = verified(candidate(model, platform, plan, **options))
+    return result_of(Outcome(winner, winner))
 
 
 def diagnose(model, platform="rv1103b", **options):

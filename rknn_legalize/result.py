@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
-from onnx import helper
 
 from rknn_legalize.csource.checking import compare_c, with_shapes_of
 from rknn_legalize.csource.parts import as_c
@@ -22,9 +20,8 @@ from rknn_legalize.evaluation.survey import Run
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.formats.save import Transaction, assemble, transaction
-from rknn_legalize.ir.graph import OPSET
 from rknn_legalize.options import Options
-from rknn_legalize.records import Report, SplitOutput
+from rknn_legalize.records import Report
 from rknn_legalize.reports.page import page
 from rknn_legalize.toolkit.runner import Toolkit
 from rknn_legalize.verify.runtime import Runtime
@@ -141,31 +138,3 @@ class Result:
             code = as_c(sized, record.function, runtime.evaluate)
             record.c_error = compare_c(code, record.function, sized, samples, runtime, tolerance)
         return code
-
-    def chain(self) -> list[Source]:
-        """The models that, run in turn, give the original's outputs."""
-        parts = [part for part in (self.before, self.main, self.after) if part]
-        if splits := self.report.split_outputs:
-            parts.append(_joining(splits, parts))
-        return parts
-
-
-def _joining(splits: list[SplitOutput], parts: list[Source]) -> Source:
-    declared = {value.name: value for part in parts for value in part.model.graph.output}
-    nodes, orders = [], {}
-    for split in splits:
-        joined, order = f"{split.output}/joined", f"{split.output}/order"
-        result = joined if split.order else split.output
-        nodes.append(helper.make_node("Concat", split.parts, [result], axis=split.axis))
-        if split.order:
-            orders[order] = np.array(split.order, np.int64)
-            nodes.append(
-                helper.make_node("Gather", [joined, order], [split.output], axis=split.axis)
-            )
-    inputs = [declared[name] for split in splits for name in split.parts]
-    outputs = [onnx.ValueInfoProto(name=split.output) for split in splits]
-    graph, opsets = (
-        helper.make_graph(nodes, "join", inputs, outputs),
-        [helper.make_opsetid("", OPSET)],
-    )
-    return Source(helper.make_model(graph, ir_version=9, opset_imports=opsets), orders)

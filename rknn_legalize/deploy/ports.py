@@ -1,16 +1,12 @@
 """What a program on the board needs to know of the inputs and the outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from rknn_legalize.emulator.transcript import NativePort
-from rknn_legalize.errors import UsageError
-from rknn_legalize.flow.job import Job
-from rknn_legalize.flow.recipes import pixels_of
-from rknn_legalize.flow.rewriting import Attempt
 from rknn_legalize.formats.pixels import Pixels
-from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.graph import Graph, Node, Tensor
 from rknn_legalize.ir.integers import ceil_div
 from rknn_legalize.ir.operators import MOVES
 from rknn_legalize.precision.levels import scale_and_zero_point
@@ -21,16 +17,6 @@ from rknn_legalize.toolkit.log import Log
 from rknn_legalize.toolkit.runner import Build
 
 ON_GRID = 0.01  # of a step, by which float32 may miss a level
-
-
-def require_calibration(job: Job, target: Target) -> None:
-    options = job.options
-    if options.keeps_build and options.data is None and not options.calibrate_on_noise:
-        if job.calibrates_for(target):
-            raise UsageError(
-                "a build that is kept needs --data to calibrate int8 on: pictures, sounds or "
-                "arrays. For a trial, --calibrate-on-noise builds a file of no use"
-            )
 
 
 def _laid_out(port: Port, target: Target, pixels: Pixels | None, log: Log) -> None:
@@ -100,43 +86,29 @@ def _levels(port: Port, tensor: Tensor, build: Build) -> tuple[float, int] | Non
     return scale, int(zero)
 
 
-def _port(
-    role: str, index: int, name: str, tensor: Tensor, job: Job, target: Target, attempt: Attempt
-) -> Port:
-    build, is_kept = attempt.build, bool(attempt.result.rknn)
-    pixels = pixels_of(job, attempt.result.main).get(name) if role == "input" and is_kept else None
-    real = tensor.dtype is not None and tensor.dtype.kind == "f"
-    expected = {"int8": "int8", "fp16": "float16"}[target.precision] if real else str(tensor.dtype)
-    dtype = build.log.end_types.get(name, expected) if build else expected
-    port = Port(role, index, name, list(tensor.shape), "as in ONNX", dtype)
-    if tensor.rank == 4:
-        _laid_out(port, target, pixels, build.log if build else Log())
-    if pixels:
-        port.pixels, port.channel_order = boards.takes_bytes(target.family), pixels.order
-    if build and is_kept and dtype == "int8" and (levels := _levels(port, tensor, build)):
-        port.scale, port.zero_point = levels
-    return port
+def ports_of(
+    graph: Graph, target: Target, build: Build | None, pixels: Mapping[str, Pixels], is_kept: bool
+) -> list[Port]:
+    """Pixels and scales are told only of a build that is kept."""
 
+    def port(role: str, index: int, name: str, tensor: Tensor) -> Port:
+        own = pixels.get(name) if role == "input" and is_kept else None
+        real = tensor.dtype is not None and tensor.dtype.kind == "f"
+        usual = {"int8": "int8", "fp16": "float16"}[target.precision] if real else str(tensor.dtype)
+        dtype = build.log.end_types.get(name, usual) if build else usual
+        found = Port(role, index, name, list(tensor.shape), "as in ONNX", dtype)
+        if tensor.rank == 4:
+            _laid_out(found, target, own, build.log if build else Log())
+        if own:
+            found.pixels, found.channel_order = boards.takes_bytes(target.family), own.order
+        if build and is_kept and dtype == "int8" and (levels := _levels(found, tensor, build)):
+            found.scale, found.zero_point = levels
+        return found
 
-def describe(job: Job, target: Target, attempt: Attempt) -> None:
-    graph, report = attempt.graph, attempt.report
-    ends = {
-        "input": [(tensor.name, tensor) for tensor in graph.inputs],
-        "output": zip(graph.output_names, graph.outputs, strict=True),
-    }
-    report.ports = [
-        _port(role, index, name, tensor, job, target, attempt)
-        for role, pairs in ends.items()
-        for index, (name, tensor) in enumerate(pairs)
-    ]
-    transcript = attempt.build and attempt.build.transcript
-    if transcript and not transcript.errors:
-        for port, native in zip(report.ports, transcript.ports, strict=True):
-            _as_the_runtime_says(port, native, is_kept=bool(attempt.result.rknn))
-    if not attempt.result.rknn:
-        return
-    head = attempt.result.before
-    for name in pixels_of(job, head) if head and not job.options.deploy else ():
-        report.notes.append(f'The head takes "{name}" as the original does, after mean and std.')
-    if job.options.data is None and attempt.driver.target.calibrates:
-        report.warnings.append("The .rknn file was calibrated on noise: do not deploy it.")
+    outputs = zip(graph.output_names, graph.outputs, strict=True)
+    ports = [port("input", index, each.name, each) for index, each in enumerate(graph.inputs)]
+    ports += [port("output", index, *each) for index, each in enumerate(outputs)]
+    if build and build.transcript and not build.transcript.errors:
+        for each, native in zip(ports, build.transcript.ports, strict=True):
+            _as_the_runtime_says(each, native, is_kept)
+    return ports

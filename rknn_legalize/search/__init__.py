@@ -1,0 +1,1 @@
+"""The goals that a plan is changed for, and the one loop that pursues them."""

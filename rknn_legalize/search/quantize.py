@@ -1,0 +1,166 @@
+"""--accuracy: float16, tuning, weights and ranges, with the likeliest first."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rknn_legalize.evaluation.scoring import in_decibels
+from rknn_legalize.flow.candidate import Candidate
+from rknn_legalize.flow.judging import emulation_of
+from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.precision.emulation import Cause
+from rknn_legalize.precision.equalizing import scalable_inputs
+from rknn_legalize.precision.rounding import KEEP_THEIR_SCALE, is_fused
+from rknn_legalize.rewrite.decisions import Plan, Share
+from rknn_legalize.search.accuracy import TRIFLE, Accurate, merit_of, suffices
+from rknn_legalize.search.loop import Progress, Proposals, search
+from rknn_legalize.search.tune import LeastError
+from rknn_legalize.search.widen import FewestWide
+
+HARMLESS = 0.5  # dB
+PORT_MARGIN = 6.0  # dB: the ports may make a quarter of the noise that is allowed
+WITHIN_REACH = 6.0  # dB, that weights and ranges gained at most on the networks that were tried
+HOPELESS = 18.0  # dB, likewise with tuning
+SAFELY = 2.0  # dB beyond the goal, at which the estimate is trusted
+NAMED_CAUSES = 3
+
+
+def _first_layers(tensor: Tensor) -> list[Cause]:
+    """The layers that read it, and their results."""
+    found: list[Cause] = []
+    for node in tensor.readers:
+        if node.kind in KEEP_THEIR_SCALE:
+            found += _first_layers(node.y)
+        elif node.outputs:
+            result = node.y
+            while is_fused(result):
+                result = result.readers[0].y
+            found += [node, result]
+    return found
+
+
+def _with_finer_ports(candidate: Candidate) -> Plan:
+    """Where the ports are int8, they and the layers behind them may alone miss the goal."""
+    context, plan, own = candidate.context, candidate.plan, candidate.rewritten
+    if not context.target.has_int8_ports:
+        return plan
+    signals = scalable_inputs(own.graph, context.job.pixels)
+    pictures = [tensor for tensor in own.graph.inputs if tensor not in signals]
+    first = [cause for tensor in pictures for cause in _first_layers(tensor)]
+
+    def measured() -> list[float]:
+        held_out = context.references.held_out[0]
+        fitted = candidate.quantizer.fitted_for([each for each in first if isinstance(each, Node)])
+        with emulation_of(context.job, own, fitted) as emulation:
+            noises = [emulation.noises(held_out, each) for each in (signals, first)]
+        return [in_decibels(1, each.max(initial=0)) for each in noises]
+
+    at_signals, at_pictures = context.remembered(("ports", own.fingerprint), measured)
+    enough = context.job.options.goal + PORT_MARGIN
+    if signals and plan.head >= Share.CHEAP and at_signals < enough:
+        plan = plan.tuned(planes=True)
+    if pictures and context.may_widen and at_pictures < enough:
+        plan = plan.tuned(picture_guards=True)
+    return plan
+
+
+@dataclass
+class InInt8(Accurate):
+    """Afterwards, `base` is the best start for 16-bit layers."""
+
+    base: Candidate
+    for_widening: Plan | None = None  # if that has more than was built
+
+    def is_met(self, candidate: Candidate) -> bool:
+        if candidate.plan.precision.float16:
+            return suffices(candidate) and candidate.cost / TRIFLE <= self.base.cost
+        return suffices(candidate)
+
+    def _tuned(self, best: Candidate) -> Candidate:
+        context, first = best.context, self.base
+        goal = context.job.options.goal
+        if context.job.options.tune_int8 or (suffices(best) and merit_of(first) < goal - HOPELESS):
+            return first
+        context.compiler.spend()
+        return search(first, LeastError(first, goal + SAFELY, is_thorough=not context.may_widen))
+
+    def _note_base(self, progress: Progress) -> None:
+        """The later ones help on most models, so a few samples must speak clearly against them."""
+        running = [each for each in progress.latest if each.runs]
+        for each in running:
+            is_first = each.rewritten is not self.base.rewritten and each is running[0]
+            if is_first or merit_of(each) > merit_of(self.base) - HARMLESS:
+                self.base = each
+
+    def proposals(self, progress: Progress) -> Proposals:
+        context = (first := self.base).context
+        config, goal = context.job.options.config, context.job.options.goal
+        if context.may_widen and context.target.wide_type == "float16":
+            yield [first.plan.quantized(float16=True)]
+        tuned = self._tuned(progress.best)
+        plan = tuned.plan.tuned(guards=context.may_widen and context.target.has_int8_ports)
+        if first.program.recipe.mix is None:  # its layers cannot have a scale or a type each
+            yield [plan] if plan != first.plan else []
+            return
+        may_fit = {"quantized_algorithm", "quantized_method"}.isdisjoint(config)
+        is_far = context.may_widen and tuned.estimate.worst < goal - WITHIN_REACH < np.inf
+        finer = _with_finer_ports(tuned)
+        for each in [finer] if is_far else [tuned.plan, finer] if finer != tuned.plan else [finer]:
+            own = each.tuned(guards=plan.tuning.guards)
+            plans = [own] if is_far or not may_fit else [own, own.quantized(fitted=True)]
+            yield [each for each in plans if each != first.plan]
+            self._note_base(progress)
+        base = self.base
+        if base.quantizer.sets_scales and (ranges := base.quantizer.chosen_ranges):
+            plan = base.plan.quantized(
+                ranges=ranges, fitted=base.plan.precision.fitted or (is_far and may_fit)
+            )
+            if is_far:
+                self.for_widening = plan
+                return
+            yield [plan]
+            self._note_base(progress)
+
+
+class OnAllSamples(Accurate):
+    """The same choices, with scales that the judging samples set too, unless that does harm."""
+
+    def proposals(self, progress: Progress) -> Proposals:
+        best = progress.best
+        if best.program.recipe.calibrates and best.context.job.split.is_held_out:
+            yield [best.plan.quantized(on_all_samples=True)]
+
+    def is_better(self, one: Candidate, other: Candidate) -> bool:
+        is_no_worse = not suffices(other) and merit_of(one) > merit_of(other) - HARMLESS
+        return one.runs and (suffices(one) or is_no_worse)
+
+
+def _name_the_noisiest(best: Candidate) -> None:
+    """Only if that was measured anyway."""
+    context, simulation = best.context, best.simulation
+    if (
+        simulation
+        and best.program.recipe.mix is not None
+        and Accurate.subject not in context.journal.stopped
+    ):
+        figures = [
+            simulation.scores[each.label].decibels
+            for each in context.references.held_out[0].scorer.parts
+        ]
+        part = figures.index(min(figures))
+        context.journal.noisiest = best.quantizer.noisiest_left(
+            best.plan.precision, part, NAMED_CAUSES
+        )
+
+
+def accurate(first: Candidate) -> Candidate:
+    """The cheapest that suffices, from one that runs in the toolkit's own int8."""
+    recipe, context = first.program.recipe, first.context
+    if suffices(first) or not recipe.calibrates or recipe.target.quantization:
+        return first
+    best = search(first, in_int8 := InInt8(first))
+    if not in_int8.is_met(best) and context.may_widen and recipe.mix is not None:
+        best = search(best, FewestWide(in_int8.base, in_int8.for_widening or in_int8.base.plan))
+    if not suffices(best):
+        _name_the_noisiest(best)
+    return best

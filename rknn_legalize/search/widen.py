@@ -1,0 +1,119 @@
+"""The goal of the fewest 16-bit layers. The measured noises predict, and builds correct that."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from rknn_legalize.evaluation.scoring import in_decibels
+from rknn_legalize.flow.candidate import Candidate
+from rknn_legalize.ir.graph import Node
+from rknn_legalize.precision.widening import Widening, must_stay_int8, widenings
+from rknn_legalize.rewrite.decisions import Plan
+from rknn_legalize.search.accuracy import Accurate, suffices, worst_of
+from rknn_legalize.search.loop import Progress, Proposals
+from rknn_legalize.search.memory import fits_memory
+
+ROUNDS, MOST_RETREATS = 3, 6
+AIMS = (0.3, 2.0)  # dB beyond the goal, for the two builds of a round
+NEAR_ENOUGH = 1.02  # times the cycles of a build that is too little; then the search ends
+NEARLY = 0.7  # dB beyond the goal, with which it also ends
+SLACK = 1.0  # dB below the best that can be had, if the goal cannot
+HARMLESS = 9.0  # dB beyond the goal: such a noise costs it half a decibel
+MOST_BESIDE_FLOAT16 = 0.6  # of the cycles; with more, the conversions make a mix the dearer
+
+
+class _Point(NamedTuple):
+    step: Widening
+    built: Candidate
+
+
+@dataclass
+class FewestWide(Accurate):
+    base: Candidate  # in int8, and built
+    plan: Plan  # that the layers are widened in
+    points: list[_Point] = field(default_factory=list)
+
+    def _plan_for(self, step: Widening) -> Plan:
+        """Fitted weights stay where they do no harm, since others need a new calibration."""
+        quantizer, goal = self.base.quantizer, self.base.context.job.options.goal
+        layers, noises = quantizer.layers, quantizer.noises(self.plan.precision)
+        wide = frozenset(n.name for n in layers.graph.nodes() if layers.layer_of(n) in step.layers)
+        of_weights = sum(noise for cause, noise in noises.items() if isinstance(cause, Node))
+        do_harm = (
+            self.plan.precision.fitted and in_decibels(1, np.max(of_weights)) < goal + HARMLESS
+        )
+        return self.plan.quantized(wide=wide, unfitted=wide if do_harm else frozenset())
+
+    def _at_fault(self, point: _Point) -> set[Node]:
+        """The layers that the log's errors name, and those that left the NPU or fail off it."""
+        layers, build = self.base.quantizer.layers, point.built.build
+        known = {layer.name for layer in self.base.build.log.cpu_layers}
+        suspects = [each.name for each in build.log.cpu_layers if each.name not in known]
+        suspects += [each.name for each, _ in build.refused_layers(self.base.context.target)]
+        words = (word for line in build.log.errors for word in line.replace(":", " ").split())
+        suspects += [word.strip("'\"(),") for word in words]
+        return {layer for name in suspects if (layer := layers.named(name))} & point.step.layers
+
+    def _aim(self) -> float:
+        usable = [worst_of(p.built) for p in self.points if fits_memory(p.built)]
+        goal = self.base.context.job.options.goal
+        return min(goal, max(usable) - SLACK) if usable and max(usable) < goal else goal
+
+    def _is_enough(self, built: Candidate) -> bool:
+        if any(suffices(point.built) for point in self.points):
+            return suffices(built)
+        return worst_of(built) >= self._aim()
+
+    def _guesses(self, steps: list[Widening]) -> list[Widening]:
+        """Between the most that is too little and the least that is enough."""
+        running = sorted((p for p in self.points if p.built.runs), key=lambda p: p.step.cycles)
+        too_much = [p for p in running if self._is_enough(p.built) or not fits_memory(p.built)]
+        failing = [p.step.cycles for p in self.points if not p.built.runs]
+        high = min([p.step.cycles for p in too_much] or failing or [np.inf])
+        too_little = [p for p in running if p.step.cycles < high]
+        low = too_little[-1].step.cycles if too_little else 0
+        least = (too_little[-1].built if too_little else self.base).build.cycles
+        between = [step for step in steps if low < step.cycles < high]
+        if not between or (too_much and too_much[0].built.build.cycles < NEAR_ENOUGH * least):
+            return []
+        if (
+            too_much
+            and worst_of(too_much[0].built) < self._aim() + NEARLY
+            and suffices(too_much[0].built)
+        ):
+            return []
+        errors = [worst_of(p.built) - p.step.decibels for p in running] or [0]
+        corrections = np.interp(
+            [s.cycles for s in between], [p.step.cycles for p in running] or [0], errors
+        )
+        expected = np.maximum.accumulate([s.decibels for s in between] + corrections)
+        places = [int(np.searchsorted(expected, self._aim() + margin)) for margin in AIMS]
+        if high == np.inf:  # the largest shows what can be had, and what fails
+            places = [min(places[1], len(between) - 1), len(between) - 1]
+        elif places[1] >= len(between) or places[0] == places[1]:
+            places = [min(places[0], 2 * len(between) // 3), len(between) // 2]
+        return [between[place] for place in dict.fromkeys(places)]
+
+    def proposals(self, progress: Progress) -> Proposals:
+        context, quantizer = self.base.context, self.base.quantizer
+        context.compiler.spend()
+        noises, rounds = quantizer.noises(self.plan.precision), 0
+        barred = must_stay_int8(quantizer.layers, context.target)
+        for _ in range(ROUNDS + MOST_RETREATS if noises else 0):
+            steps = widenings(quantizer.layers, noises, barred, context.target)
+            guesses = self._guesses(steps)
+            if progress.best.plan.precision.float16 and suffices(progress.best):
+                guesses = [e for e in guesses if e.cycles < MOST_BESIDE_FLOAT16 * steps[-1].cycles]
+            if not guesses or rounds == ROUNDS:
+                break
+            yield (plans := [self._plan_for(step) for step in guesses])
+            built = {each.plan.precision.wide: each for each in progress.latest}
+            pairs = zip(guesses, (built.get(plan.precision.wide) for plan in plans), strict=True)
+            points = [_Point(step, each) for step, each in pairs if each]
+            faults = [self._at_fault(point) for point in points]
+            self.points += [point for point, own in zip(points, faults, strict=True) if not own]
+            barred = barred.union(*faults)
+            rounds += 0 if any(faults) else 1
+        if not suffices(progress.best) and self.plan != self.base.plan:
+            yield [self.plan]
