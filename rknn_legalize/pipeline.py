@@ -13,7 +13,7 @@ from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.original import built_as_written, locate_failure
 from rknn_legalize.flow.remainders import host_parts, host_samples
 from rknn_legalize.flow.replaying import replayed
-from rknn_legalize.flow.trials import faint_output
+from rknn_legalize.flow.trials import SPOT_CHECKS, faint_output
 from rknn_legalize.passes import RULES
 from rknn_legalize.passes.blocks.roots import divides_for_roots
 from rknn_legalize.precision.streams import has_streams
@@ -26,7 +26,7 @@ from rknn_legalize.search.loop import search
 from rknn_legalize.search.memory import BuildWithin, within_estimate
 from rknn_legalize.search.quantize import OnAllSamples, accurate
 from rknn_legalize.search.repair import Running
-from rknn_legalize.search.share import BestCut, WritableInC
+from rknn_legalize.search.share import CheapestCut, CutThatRuns, WritableInC
 from rknn_legalize.search.speed import Fastest
 from rknn_legalize.search.tune import LeastError
 from rknn_legalize.search.undo import verified
@@ -80,6 +80,7 @@ def _original(best: Candidate) -> Build | None:
 
 def _searched(context: Context) -> Outcome:
     job, options = context.job, context.job.options
+    context.spot_checks = options.keeps_build and len(job.samples) > SPOT_CHECKS
     start = Candidate(context, first_plan(job, context.target))
     tuning = None
     if options.tune_int8 and job.calibrates_for(context.target) and not context.target.quantization:
@@ -95,8 +96,9 @@ def _searched(context: Context) -> Outcome:
             raise lacking
     if not options.builds:
         return Outcome(best, best, tuning=tuning)
-    if options.deploy and options.data is not None:
-        best = search(best, BestCut(best))
+    chooses_cut = options.deploy and options.data is not None
+    if chooses_cut:
+        best = search(best, CutThatRuns(best))
     best = search(best, Running())
     original = _original(best)
     if options.optimize and best.runs:
@@ -105,6 +107,10 @@ def _searched(context: Context) -> Outcome:
         best = search(best, BuildWithin())
     if best.runs and best.simulation:
         best = accurate(best)
+        best = search(best, CheapestCut(best)) if chooses_cut else best
+    if context.spot_checks:
+        context.spot_checks = False
+        best = verified(Candidate(context, best.plan))
     return Outcome(best, best, original, tuning)
 
 

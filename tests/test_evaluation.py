@@ -93,6 +93,12 @@ def test_classes_that_are_never_likely_and_dead_channels_are_no_parts():
     assert len(scorer_for(maps).parts) == 1
 
 
+def test_token_that_is_steady_but_large_is_no_part():
+    tokens = normal(40, 1, 50, 300)
+    tokens[:, :, 0] = 2 + tokens[:, :, 0] / 100
+    assert len(scorer_for(tokens).parts) == 1
+
+
 def detections(boxes, scores):
     best = np.argsort(-scores, axis=1)[:, :50, None]
     table = np.concatenate([boxes, scores[..., None]], axis=2)

@@ -67,6 +67,11 @@ def _spreads(values: np.ndarray, axis: int) -> np.ndarray:
     return np.where(is_dead, 0, np.sqrt(variances.mean(axis=1)))
 
 
+def _magnitudes(values: np.ndarray, axis: int) -> np.ndarray:
+    rows = np.moveaxis(np.nan_to_num(values), axis + 1, 0).reshape(values.shape[axis + 1], -1)
+    return np.asarray(np.sqrt(np.square(rows).mean(axis=1)))
+
+
 def _is_regular(indices: np.ndarray) -> bool:
     """One run of neighbours, or the same few places in each of several records."""
     gaps = np.diff(np.sort(indices))
@@ -100,7 +105,10 @@ def by_spread(part: OutputPart, exact: Sequence[Sample]) -> list[OutputPart]:
         if axis < 0 or not 1 < shape[axis] <= MOST_FIELDS:
             continue
         is_column = len(shape) == 4 and axis == 3 and shape[3] > shape[1]
-        groups = _groups(_spreads(values, axis))
+        spreads = _spreads(values, axis)
+        if shape[axis] > FEW_FIELDS:  # a token or a row that is steady but large is no field
+            spreads = np.where(spreads > 0, _magnitudes(values, axis), 0)
+        groups = _groups(spreads)
         if len(groups) > 1 and not is_column and not _are_probabilities(values):
             return _divided(part, axis, shape[axis], _likely_as_one(groups, values, axis))
     return [part]

@@ -177,7 +177,7 @@ class Scorer:
     def _noise_where_found(
         self, signal: _Signal, want: Sequence[Sample], got: Sequence[Sample]
     ) -> float | None:
-        """The box of an empty cell can be all noise, at no harm. A set has dropped those already."""
+        """The box of an empty cell can be all noise, at no harm. A set has dropped those."""
         if not (detector := self.detector_of(signal.part)) or signal.part.ranked_axis is not None:
             return None
         exact, near = detector.where_found(signal.part, want, got)

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rknn_legalize.evaluation.parts import unmasked
+from rknn_legalize.evaluation.parts import LEAST_MASK, unmasked
 from rknn_legalize.formats.samples import Sample
 
 Run = Callable[[Sample], Sample]  # from the original's inputs to its outputs
 SKETCH = 128  # values that stand for an array
+_SCATTERED = np.random.default_rng(0).random(SKETCH)
+_EVEN = np.arange(SKETCH) / SKETCH
 # Two samples repeat each other if the power of their difference is below both of these shares:
 OF_ITS_CONTRAST, OF_THE_USUAL_DIFFERENCE = 0.01, 0.05
 
@@ -20,14 +22,16 @@ def _numbers(sample: Sample) -> list[np.ndarray]:
 
 
 def _picked(values: np.ndarray) -> np.ndarray:
-    places = np.random.default_rng(0).integers(values.size or 1, size=min(values.size, 1) * SKETCH)
-    return np.nan_to_num(values[places].astype(float), posinf=0, neginf=0)
+    picked = values[(_SCATTERED * values.size).astype(int)] if values.size else values
+    return np.where(np.isfinite(picked), picked, 0).astype(float)
 
 
 def _pooled(values: np.ndarray) -> np.ndarray:
     """Maxima too, since one small object must show."""
-    signal = np.nan_to_num(unmasked(values.astype(float))) if values.size else np.zeros(1)
-    starts = np.linspace(0, signal.size, SKETCH, endpoint=False).astype(int)
+    signal = values.astype(float) if values.size else np.zeros(1)
+    if not np.abs(signal).max() < LEAST_MASK:
+        signal = np.nan_to_num(unmasked(signal))
+    starts = (_EVEN * signal.size).astype(int)
     means = np.add.reduceat(signal, starts) / max(signal.size / SKETCH, 1)
     return np.concatenate([means, np.maximum.reduceat(signal, starts)])
 

@@ -67,8 +67,8 @@ class Candidate:
         context = self.context
         return context.kept(
             "verified",
-            self.plan.for_rewriting,
-            lambda: verifying.verdict_on(context.job, context.target, self.exact),
+            (self.plan.for_rewriting, context.spot_checks),
+            lambda: verifying.verdict_on(context, self.exact),
         )
 
     @property
@@ -145,7 +145,7 @@ class Candidate:
         if not self.plan.precision.on_all_samples:
             figure = found.worst if found and not found.failure else None
             row = records.Candidate(self.label, figure, self._built.cycles, self.host_cycles)
-            context.journal.simulated.append((self.plan, row))
+            context.journal.simulated.setdefault(repr(self.plan), row)
         return found
 
     @cached_property

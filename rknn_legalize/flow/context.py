@@ -15,7 +15,6 @@ from rknn_legalize.flow.references import References
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.spilling import is_heavy
 from rknn_legalize.ir.graph import Node
-from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.targets import Target
 from rknn_legalize.toolkit import cache
 from rknn_legalize.toolkit.compiler import Compiler
@@ -31,7 +30,7 @@ MOST_TOOLKITS = 3  # no goal proposes more plans at once
 class Journal:
     """What the searches met on their way, whichever candidate wins."""
 
-    simulated: list[tuple[Plan, records.Candidate]] = field(default_factory=list)
+    simulated: dict[str, records.Candidate] = field(default_factory=dict)  # by the plan
     repairs: list[records.Repair] = field(default_factory=list)
     failing_node: Node | None = None  # the last of the smallest region that still fails
     failing_region: Source | None = None
@@ -46,6 +45,7 @@ class Context:
     target: Target
     toolkits: Compiler | None = None
     journal: Journal = field(default_factory=Journal)
+    spot_checks: bool = False  # while a search verifies on a few samples, and its winner on all
     _made: dict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
 
     @property

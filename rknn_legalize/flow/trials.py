@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rknn_legalize.flow.job import Job
+from rknn_legalize.formats.samples import Samples
 from rknn_legalize.ir.facts import EXACT_TESTS
 from rknn_legalize.verify.inputs import HARD, ORDINARY, drawn
 from rknn_legalize.verify.probes import GRAIN
@@ -16,6 +17,7 @@ from rknn_legalize.verify.verifier import GIVEN, Trial
 BUDGET = 25_000_000
 # A model with one of these gets every hard input, whatever that takes.
 DELICATE = (EXACT_TESTS - {"Cast"}).union("If Where IsNaN Log Max Min ReduceMax ReduceMin".split())
+SPOT_CHECKS = 32  # samples
 QUIET = 0.5  # a Sigmoid whose results stay below this is tried on more inputs
 FAINT = 16  # of onnxruntime's steps; a change of rounding was seen to move a Sigmoid by 3
 MORE_DRAWS = 12  # of which one in four shows that rounding moves PP-OCR's detector
@@ -40,11 +42,15 @@ class Trials:
     """Drawn or read anew on each pass, so that only one is in memory."""
 
     job: Job
+    is_spot_check: bool = False
 
     def __iter__(self) -> Iterator[Trial]:
         job = self.job
-        kinds = list(ORDINARY) if job.options.data is None else [GIVEN] * len(job.samples)
-        for kind, sample in zip(kinds, job.samples, strict=True):
+        samples = job.samples
+        if self.is_spot_check:
+            samples = Samples.picked(samples, job.split.all_steps(SPOT_CHECKS))
+        kinds = list(ORDINARY) if job.options.data is None else [GIVEN] * len(samples)
+        for kind, sample in zip(kinds, samples, strict=True):
             yield Trial(kind, sample, ordinary=True)
         for kind in _hard_kinds(job):
             yield Trial(kind, drawn(job.inputs, kind, job.options.seed), ordinary=False)

@@ -1,22 +1,25 @@
 """Whether a rewritten model computes what the original does."""
 
 from rknn_legalize.flow.approximation import BOUND, DEQUANTIZED_BOUND, largest_error
+from rknn_legalize.flow.context import Context
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.rewriting import Rewritten
 from rknn_legalize.flow.trials import Trials
 from rknn_legalize.precision import float16
-from rknn_legalize.targets import Target
 from rknn_legalize.verify.pair import Pair
 from rknn_legalize.verify.verifier import Verdict, verify
 
 
-def verdict_on(job: Job, target: Target, exact: Rewritten) -> Verdict:
+def verdict_on(context: Context, exact: Rewritten) -> Verdict:
+    job, target = context.job, context.target
     job.options.progress("Verifying in onnxruntime")
     rules = dict.fromkeys(exact.converted, "opset conversion")
     rules |= {name: each.taken.rule for each in exact.driver.decisions for name in each.tensors}
     pair = Pair(job.reference, exact.chain, job.types, rules)
     watched = float16.watched(exact.graph, target)
-    return verify(pair, job.runtime, Trials(job), job.options.tolerance, watched)
+    return verify(
+        pair, job.runtime, Trials(job, context.spot_checks), job.options.tolerance, watched
+    )
 
 
 def approximation_error(job: Job, rewritten: Rewritten) -> tuple[float, float] | None:

@@ -160,11 +160,9 @@ def multiplications(node: Node) -> int:
     return node.y.size * node.x.shape[0 if node.attrs.get("transA") else -1]
 
 
-def host_instructions(parts: Parts, pixels: Collection[str]) -> int:
-    """An estimate, for its parts and for packing the chip's inputs and outputs."""
-    ports = [t for t in (*parts.main.inputs, *parts.main.outputs) if t.name not in pixels]
-    total = INSTRUCTIONS["packing"] * sum(tensor.size for tensor in ports)
-    for node in (node for part in (parts.head, parts.tail) if part for node in part.nodes()):
+def part_instructions(part: Graph | None) -> int:
+    total = 0
+    for node in part.nodes() if part else ():
         values = max(tensor.size for tensor in (*node.outputs, *_variables(node)))
         if node.kind in _PRODUCTS:
             total += INSTRUCTIONS["product"] * multiplications(node)
@@ -173,6 +171,13 @@ def host_instructions(parts: Parts, pixels: Collection[str]) -> int:
         elif node.kind not in MOVES:
             total += INSTRUCTIONS["function"] * values
     return total
+
+
+def host_instructions(parts: Parts, pixels: Collection[str]) -> int:
+    """An estimate, for its parts and for packing the chip's inputs and outputs."""
+    ports = [t for t in (*parts.main.inputs, *parts.main.outputs) if t.name not in pixels]
+    packing = INSTRUCTIONS["packing"] * sum(tensor.size for tensor in ports)
+    return packing + part_instructions(parts.head) + part_instructions(parts.tail)
 
 
 def host_cycles(parts: Parts, pixels: Collection[str]) -> int:

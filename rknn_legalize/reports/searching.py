@@ -53,10 +53,7 @@ def _limit(best: Candidate) -> str:
 def search_record(best: Candidate, simulation: Simulation) -> AccuracySearch:
     context, wide = best.context, best.plan.precision.wide
     job, tried = context.job, context.journal.simulated
-    rows = [
-        row for n, (plan, row) in enumerate(tried) if all(plan != each for each, _ in tried[:n])
-    ]
-    chosen = next(row for plan, row in tried if plan == best.plan)
+    chosen = tried[repr(best.plan)]
     lowest = min(
         (s.decibels - s.uncertainty for s in simulation.scores.values()), default=simulation.worst
     )
@@ -65,7 +62,7 @@ def search_record(best: Candidate, simulation: Simulation) -> AccuracySearch:
         reached=simulation.worst,
         met=suffices(best),
         judged_samples=len(context.references.held_out[0].exact),
-        candidates=[replace(row, chosen=row is chosen) for row in rows],
+        candidates=[replace(row, chosen=row is chosen) for row in tried.values()],
         choices=choices_of(best.rewritten, best.plan, context.target),
         limit="" if suffices(best) else _limit(best),
         wide_type=(wide and context.target.wide_type) or "",

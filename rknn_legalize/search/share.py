@@ -4,10 +4,13 @@ from dataclasses import replace
 
 from rknn_legalize.flow.candidate import Candidate
 from rknn_legalize.flow.deploying import why_no_c
+from rknn_legalize.ir.graph import Graph
+from rknn_legalize.partition.sharing import part_instructions
 from rknn_legalize.rewrite.decisions import Share
 from rknn_legalize.search.accuracy import Accurate
 from rknn_legalize.search.loop import Goal, Progress, Proposals
 from rknn_legalize.search.undo import verified, verified_if_it_fits
+from rknn_legalize.targets.runtimes import INSTRUCTIONS_PER_CYCLE
 
 WORTH_A_BUILD = 0.97  # of the estimated cycles on both sides, that another cut must leave at most
 
@@ -32,51 +35,48 @@ def _estimated_cost(candidate: Candidate) -> int:
     return candidate.rewritten.cost.cycles + candidate.host_cycles
 
 
-class BestCut(Accurate):
-    """From the plan that gives the host most. The chip is never more accurate than the host."""
-
+class _Cuts(Accurate):
     def __init__(self, first: Candidate) -> None:
-        self.best, self.seen = first, {first.rewritten.outline}
-        self.must_be_cheaper = first.fits
-        _ = first.building
+        self.seen = {first.rewritten.outline}
 
     def admitted(self, candidate: Candidate) -> Candidate | None:
         if candidate.rewritten.errors or candidate.rewritten.outline in self.seen:
             return None
-        is_cheaper = _estimated_cost(candidate) < WORTH_A_BUILD * _estimated_cost(self.best)
-        if self.must_be_cheaper and not is_cheaper:
-            return None
         self.seen.add(candidate.rewritten.outline)
-        if not (equal := verified_if_it_fits(candidate)) or why_no_c(equal):
-            return None
-        _ = equal.building
-        return equal
+        equal = verified_if_it_fits(candidate)
+        return equal if equal and not why_no_c(equal) else None
 
-    def is_better(self, one: Candidate, other: Candidate) -> bool:
-        _ = other.simulation  # first, while the toolkit still holds that build
-        return super().is_better(one, other)
 
-    def _cuts(self, progress: Progress) -> Proposals:
-        self.best = best = progress.best
-        if best.rewritten.parts.tail:
-            yield [replace(best.plan, tail=Share.CHEAP)]
-        self.best = best = progress.best
-        if best.rewritten.parts.head or not best.fits:
-            yield [replace(best.plan, head=Share.CHEAP)]
-            yield [replace(progress.best.plan, head=Share.CHEAP, approximate=True)]
-        if (
-            not best.fits
-            or best.rewritten.cost.cpu_instructions
-            or best.host_cycles > best.rewritten.cost.cycles
-        ):
-            yield [
-                replace(progress.best.plan, head=Share.CHEAP, tail=Share.CHEAP, approximate=True)
-            ]
+class CutThatRuns(_Cuts):
+    """From the plan that gives the host most, which is the most accurate."""
+
+    def is_met(self, candidate: Candidate) -> bool:
+        return candidate.fits and candidate.runs
 
     def proposals(self, progress: Progress) -> Proposals:
-        yield from self._cuts(progress)
-        if not progress.best.runs:
-            self.must_be_cheaper = False
-            yield from self._cuts(progress)
-        if not progress.best.runs:
-            yield [replace(progress.best.plan, head=Share.NEEDED, tail=Share.NEEDED)]
+        plan = progress.best.plan
+        yield [replace(plan, tail=Share.CHEAP)]
+        yield [replace(plan, head=Share.CHEAP)]
+        yield [replace(plan, head=Share.CHEAP, approximate=True)]
+        yield [replace(plan, head=Share.CHEAP, tail=Share.CHEAP, approximate=True)]
+        yield [replace(plan, head=Share.NEEDED, tail=Share.NEEDED)]
+
+
+def _is_dear(candidate: Candidate, part: Graph | None) -> bool:
+    return part_instructions(part) / INSTRUCTIONS_PER_CYCLE > (1 - WORTH_A_BUILD) * candidate.cost
+
+
+class CheapestCut(_Cuts):
+    """Last, since only an accurate build shows what moving a step to the chip costs it."""
+
+    def admitted(self, candidate: Candidate) -> Candidate | None:
+        is_cheaper = _estimated_cost(candidate) < WORTH_A_BUILD * _estimated_cost(self.best)
+        return super().admitted(candidate) if is_cheaper else None
+
+    def proposals(self, progress: Progress) -> Proposals:
+        self.best = best = progress.best
+        if _is_dear(best, best.rewritten.parts.tail):
+            yield [replace(best.plan, tail=Share.CHEAP)]
+        self.best = best = progress.best
+        if _is_dear(best, best.rewritten.parts.head):
+            yield [replace(best.plan, head=Share.CHEAP, approximate=True)]

@@ -125,6 +125,7 @@ def _blamed(candidate: Candidate) -> list[tuple[float, Remedy]]:
         noises = dict(zip(tensors, map(np.mean, found), strict=True))
         return [in_decibels(1, sum(noises.get(t, 0) for t in each)) for each, _ in suspects]
 
-    figures = context.remembered(("blamed", own.fingerprint), measured) if suspects else []
+    key = "blamed", own.fingerprint, len(suspects)
+    figures = context.remembered(key, measured) if suspects else []
     remedies = (remedy for _, remedy in suspects)
     return sorted(zip(figures, remedies, strict=True), key=lambda pair: pair[0])

@@ -33,6 +33,7 @@ class FewestWide(Accurate):
     base: Candidate  # in int8, and built
     plan: Plan  # that the layers are widened in
     points: list[_Point] = field(default_factory=list)
+    top: float = -np.inf  # dB, the most that any has reached
 
     def _plan_for(self, step: Widening) -> Plan:
         """Fitted weights stay where they do no harm, since others need a new calibration."""
@@ -55,10 +56,22 @@ class FewestWide(Accurate):
         suspects += [word.strip("'\"(),") for word in words]
         return {layer for name in suspects if (layer := layers.named(name))} & point.step.layers
 
+    def is_better(self, one: Candidate, other: Candidate) -> bool:
+        """Where the goal is out of reach, the cheapest that is nearly as good as the best."""
+        self.top = max(
+            self.top,
+            *(worst_of(each) for each in (one, other) if fits_memory(each) or each is other),
+        )
+        are_near = all(
+            worst_of(each) >= self.top - SLACK and fits_memory(each) for each in (one, other)
+        )
+        if are_near and not suffices(one) and not suffices(other):
+            return one.cost < other.cost
+        return super().is_better(one, other)
+
     def _aim(self) -> float:
-        usable = [worst_of(p.built) for p in self.points if fits_memory(p.built)]
         goal = self.base.context.job.options.goal
-        return min(goal, max(usable) - SLACK) if usable and max(usable) < goal else goal
+        return self.top - SLACK if self.points and self.top < goal else goal
 
     def _is_enough(self, built: Candidate) -> bool:
         if any(suffices(point.built) for point in self.points):
@@ -115,5 +128,5 @@ class FewestWide(Accurate):
             self.points += [point for point, own in zip(points, faults, strict=True) if not own]
             barred = barred.union(*faults)
             rounds += 0 if any(faults) else 1
-        if not suffices(progress.best) and self.plan != self.base.plan:
+        if not any(point.built.runs for point in self.points) and not suffices(progress.best):
             yield [self.plan]
