@@ -14,7 +14,7 @@ from rknn_legalize.passes.blocks.maps import as_map, barrier
 from rknn_legalize.passes.blocks.roots import whole_power
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, forms
-from rknn_legalize.targets.traps.layers import is_written_by_the_npu
+from rknn_legalize.targets.traps.operators import is_written_by_the_npu
 
 HIGHEST_ROOT = 8
 LEAST_FLOOR = 0.01  # less is an epsilon, far below the values, which int8 would lose on the way

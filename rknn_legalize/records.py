@@ -26,7 +26,7 @@ class Finding:
 
 
 @dataclass
-class Step:
+class PicturedNode:
     """A node in the picture of a rewrite. `reads` are positions of earlier steps."""
 
     op: str
@@ -40,8 +40,8 @@ class Rewrite:
     op: str
     node: str
     reason: str
-    before: list[Step] = field(default_factory=list)
-    after: list[Step] = field(default_factory=list)
+    before: list[PicturedNode] = field(default_factory=list)
+    after: list[PicturedNode] = field(default_factory=list)
     added: int = 0  # nodes; `after` shows only the first of many
     nested: list[str] = field(default_factory=list)  # rules that then legalized the replacement
     limit: str = ""  # the one that it repairs, if any

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnx import numpy_helper
 
 from rknn_legalize import UsageError, legalize
 from rknn_legalize.cli import main
@@ -231,3 +232,28 @@ def test_rknn_needs_no_out(toolkit_python):
     flags = ["--rknn", "a.rknn", "--calibrate-on-noise", "--toolkit-python", toolkit_python]
     assert main(["in.onnx", "-p", "rv1106", *flags]) == 0
     assert sorted(path.name for path in Path().iterdir()) == ["a.rknn", "in.onnx"]
+
+
+def test_plan_repeats_the_choices_on_other_weights_and_refuses_another_model(build):
+    first = build(HARD, "rv1106", accuracy=20).report
+    Path("plan.json").write_text(first.to_json())
+    retrained = onnx.ModelProto.FromString(HARD.SerializeToString())
+    weight = retrained.graph.initializer[0]
+    weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight)[::-1], weight.name))
+    again = build(retrained, "rv1106", plan="plan.json", accuracy=20).report.search
+    assert (again.choices, again.wide_layers) == (first.search.choices, first.search.wide_layers)
+    assert len(again.candidates) == 1 and again.reached > first.search.reached - 3
+    with pytest.raises(UsageError, match="only the weights may differ"):
+        build(EASY, "rv1106", plan="plan.json")
+    with pytest.raises(UsageError, match="its platform is rv1106"):
+        build(HARD, "rk3588", plan="plan.json")
+    Path("plan.json").write_text("[1]")
+    with pytest.raises(UsageError, match="holds no plan"):
+        build(HARD, "rv1106", plan="plan.json")
+
+
+def test_second_run_measures_and_builds_nothing(build):
+    first, steps = build(HARD, "rv1106", accuracy=20), []
+    second = build(HARD, "rv1106", accuracy=20, progress=steps.append)
+    assert second.rknn == first.rknn and second.report.search == first.report.search
+    assert not [each for each in steps if each.startswith(("Building", "Measuring", "Choosing"))]

@@ -19,7 +19,7 @@ KNOT_RATIO = 1.12  # ramps are then too high by 0.12% at most
 CENTRING = 0.9994  # which halves that, and the Newton step leaves 6e-7
 TINY = 1e-30  # keeps the root of zeros from being 0 / 0
 ROTATIONS = 10  # they leave an angle of 90 / 2^10 degrees, whose cosine is 1 - 1.2e-6
-Step = Callable[[Tensor], Tensor]
+Transform = Callable[[Tensor], Tensor]
 
 
 def _as_plane(b: Builder, x: Tensor) -> Tensor:
@@ -69,8 +69,8 @@ class Averaging:
 
     b: Builder
     terms: int  # of each mean
-    mean: Step
-    spread: Step = lambda statistic: statistic  # where broadcasting does not reach the terms
+    mean: Transform
+    spread: Transform = lambda statistic: statistic  # where broadcasting does not reach the terms
 
     @classmethod
     def of_channels(cls, b: Builder, image: Tensor) -> "Averaging":

@@ -30,7 +30,7 @@ from rknn_legalize.passes.layout.layouts import (
     size_of,
 )
 from rknn_legalize.targets import Target, chips
-from rknn_legalize.targets.layers import has_softmax_along_width, takes_norms
+from rknn_legalize.targets.known_forms import has_softmax_along_width, takes_norms
 
 LARGEST_BATCH = 4  # of a Conv; each map of a batch rounds its positions up, and has its commands
 AS_REDUCTIONS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}

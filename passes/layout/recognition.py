@@ -10,7 +10,7 @@ from rknn_legalize.ir.quantized import is_quantized
 from rknn_legalize.passes.layout import copies, layers
 from rknn_legalize.passes.layout.layer import Layer, computed
 from rknn_legalize.targets import Target
-from rknn_legalize.targets.layers import is_shuffle
+from rknn_legalize.targets.known_forms import is_shuffle
 
 
 def _is_plain(node: Node) -> bool:

@@ -79,7 +79,7 @@ def board_files(
     rknn: bytes,
     toolkit: str,
     parts: Sequence[OutputPart],
-    steps: Sequence[selftest.Step],
+    steps: Sequence[selftest.StoredRun],
 ) -> dict[str, bytes]:
     """All but the reports."""
     name, recipe = library.name, library.program.recipe

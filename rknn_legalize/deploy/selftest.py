@@ -1,23 +1,25 @@
 """The samples that a board checks itself on, with the simulator's answers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rknn_legalize.deploy.library import Library, c_type
 from rknn_legalize.evaluation.parts import OutputPart, mask_level
+from rknn_legalize.evaluation.survey import Run
 from rknn_legalize.formats.samples import Sample
 
 # A board and the simulator round otherwise, each by about the simulator's error against floats.
 ALLOWED = 4  # times that error's power
 LEAST_ERROR = 1e-6  # of the signal's power, for a part in which the simulator has none
 MOST_OF_CONSTANT = 0.5  # of the error of constant answers, that one part at least may have
+A_STEP = 1.001 / 255  # of a range, with room for the board's own floats
 MOST_PARTS = 256  # a byte says which part a value is of
 
 
 @dataclass(frozen=True)
-class Step:
+class StoredRun:
     size: int
     feeds: Sample
     exact: Sample
@@ -33,6 +35,21 @@ class Tolerance:
     constant: float  # the least error of a board that always answers the same
 
 
+def nudging(ranges: Mapping[str, Sequence[float]], seed: int) -> Run:
+    """Moves each value that the chip gives up or down, by a step of its int8."""
+    random = np.random.default_rng(seed)
+
+    def nudged(name: str, values: np.ndarray) -> np.ndarray:
+        if values.dtype.kind != "f":
+            return values
+        finite = values[np.isfinite(values)]
+        low, high = ranges.get(name, (finite.min(initial=0), finite.max(initial=0)))
+        step = A_STEP * (max(high, 0) - min(low, 0))
+        return (values + random.choice((-step, step), values.shape)).astype(values.dtype)
+
+    return lambda outputs: {name: nudged(name, values) for name, values in outputs.items()}
+
+
 def _sum_of_squares(values: np.ndarray) -> float:
     return float(np.square(np.nan_to_num(values.astype(float), posinf=0, neginf=0)).sum())
 
@@ -46,13 +63,13 @@ def checked_parts(library: Library, known: Sequence[OutputPart]) -> list[OutputP
     return wholes if library.free_axes or len(parts) > MOST_PARTS else parts
 
 
-def _of_constant_answers(part: OutputPart, steps: Sequence[Step]) -> float:
+def _of_constant_answers(part: OutputPart, steps: Sequence[StoredRun]) -> float:
     by_size = ([s.simulated for s in steps if s.size == size] for size in {s.size for s in steps})
     stacks = map(part.stacked, by_size)
     return sum(_sum_of_squares(stack - stack.mean(axis=0)) for stack in stacks)
 
 
-def _of_one_step(part: OutputPart, steps: Sequence[Step]) -> float:
+def _of_one_step(part: OutputPart, steps: Sequence[StoredRun]) -> float:
     ways = zip(*(step.nudged for step in steps), strict=True)
     return max(_error(part, [step.simulated for step in steps], way) for way in ways)
 
@@ -62,7 +79,7 @@ def _error(part: OutputPart, want: Sequence[Sample], got: Sequence[Sample]) -> f
     return sum(_sum_of_squares(one.astype(float) - other) for one, other in pairs)
 
 
-def tolerances(parts: Sequence[OutputPart], steps: Sequence[Step]) -> list[Tolerance]:
+def tolerances(parts: Sequence[OutputPart], steps: Sequence[StoredRun]) -> list[Tolerance]:
     """Wide enough for other rounding, and in one part too narrow for constant answers."""
     exact, simulated = [step.exact for step in steps], [step.simulated for step in steps]
     found, one_step = [], [_of_one_step(part, steps) for part in parts]
@@ -83,7 +100,7 @@ def notices_constant_answers(found: Sequence[Tolerance]) -> bool:
     return any(each.allowed < each.constant for each in found)
 
 
-def stored(library: Library, parts: Sequence[OutputPart], steps: Sequence[Step]) -> bytes:
+def stored(library: Library, parts: Sequence[OutputPart], steps: Sequence[StoredRun]) -> bytes:
     """For each step the inputs as C takes them, and then a part and an answer for each value."""
     pieces = []
     for step in steps:

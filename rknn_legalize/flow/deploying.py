@@ -15,7 +15,7 @@ from rknn_legalize.deploy import selftest
 from rknn_legalize.deploy.folder import board_files, name_for, own_names
 from rknn_legalize.deploy.library import Library, c_type, without_float16
 from rknn_legalize.deploy.script import folder_of
-from rknn_legalize.deploy.selftest import Step
+from rknn_legalize.deploy.selftest import StoredRun
 from rknn_legalize.errors import UsageError
 from rknn_legalize.evaluation.survey import Run
 from rknn_legalize.evaluation.validation import streamed
@@ -24,11 +24,9 @@ from rknn_legalize.flow.divisions import output_parts
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.remainders import HostParts, host_samples
 from rknn_legalize.formats.folders import require_free
-from rknn_legalize.toolkit.runner import Build
 
 STEPS = 32  # of the self-test of a recurrent model
 NUDGES = 3  # ways in which the chip's outputs are moved, since a tail may rank them
-A_STEP = 1.001 / 255  # of a range, with room for the board's own floats
 
 
 def require_places(job: Job) -> None:
@@ -50,22 +48,7 @@ def why_no_c(candidate: Candidate) -> NoKernel | None:
     return None
 
 
-def _nudging(build: Build, seed: int) -> Run:
-    """Moves each value that the chip gives up or down, by a step of its int8."""
-    random = np.random.default_rng(seed)
-
-    def nudged(name: str, values: np.ndarray) -> np.ndarray:
-        if values.dtype.kind != "f":
-            return values
-        finite = values[np.isfinite(values)]
-        low, high = build.ranges.get(name, (finite.min(initial=0), finite.max(initial=0)))
-        step = A_STEP * (max(high, 0) - min(low, 0))
-        return (values + random.choice((-step, step), values.shape)).astype(values.dtype)
-
-    return lambda outputs: {name: nudged(name, values) for name, values in outputs.items()}
-
-
-def _steps(job: Job, size: int, simulated: Sequence[Run]) -> list[Step]:
+def _steps(job: Job, size: int, simulated: Sequence[Run]) -> list[StoredRun]:
     """Samples whose answers differ. A state starts from zeros, as on the board."""
     states, survey = job.options.states, job.survey
     zeros = {name: np.zeros(job.types[name].shape, job.types[name].dtype) for name in states}
@@ -76,7 +59,7 @@ def _steps(job: Job, size: int, simulated: Sequence[Run]) -> list[Step]:
         exact = list(streamed(original, samples, states, zeros))
     answers = ([got for _, got in streamed(run, samples, states, zeros)] for run in simulated)
     rows = zip(exact, *answers, strict=True)
-    return [Step(size, feeds, want, got, nudged) for (feeds, want), got, *nudged in rows]
+    return [StoredRun(size, feeds, want, got, nudged) for (feeds, want), got, *nudged in rows]
 
 
 def _c_errors(size: Candidate, library: Library) -> dict[str, float | None]:
@@ -108,7 +91,7 @@ def deployed(candidate: Candidate) -> Deployment:
     toolkit = context.compiler.pool.free_for(program.recipe)
     with contextlib.ExitStack() as stack:
         simulating = partial(program.simulated, toolkit, job.runtime)
-        nudging = (simulating(_nudging(build, seed)) for seed in range(NUDGES))
+        nudging = (simulating(selftest.nudging(build.ranges, seed)) for seed in range(NUDGES))
         runs = [stack.enter_context(each) for each in (simulating(), *nudging)]
         steps = [step for n, size in enumerate(sizes) for step in _steps(size.context.job, n, runs)]
     has_data = job.options.data is not None

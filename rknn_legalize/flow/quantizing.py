@@ -17,7 +17,7 @@ from rknn_legalize.precision.bench import Bench
 from rknn_legalize.precision.blaming import noise_by_cause
 from rknn_legalize.precision.emulation import Cause, Emulation
 from rknn_legalize.precision.fitting import fitted_weights, with_weights
-from rknn_legalize.precision.layers import Layers
+from rknn_legalize.precision.matching import Layers
 from rknn_legalize.precision.ranges import least_error, refined
 from rknn_legalize.precision.widening import mix_for
 from rknn_legalize.rewrite.decisions import Precision

@@ -8,7 +8,7 @@ from rknn_legalize.legality.sizes import size_violations
 from rknn_legalize.legality.windows import window_violations
 from rknn_legalize.targets import Target
 from rknn_legalize.targets.forms import placement_violations
-from rknn_legalize.targets.layers import form_violations
+from rknn_legalize.targets.known_forms import form_violations
 from rknn_legalize.targets.traps import trap_violations
 from rknn_legalize.targets.violation import Violation
 

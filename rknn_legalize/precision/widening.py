@@ -11,7 +11,7 @@ from rknn_legalize.ir.float16_range import LARGEST
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.legality.cost import LAYER_CYCLES, layer_cycles
 from rknn_legalize.precision.emulation import Cause
-from rknn_legalize.precision.layers import Layers
+from rknn_legalize.precision.matching import Layers
 from rknn_legalize.precision.rounding import KEEP_THEIR_SCALE
 from rknn_legalize.targets import Target
 from rknn_legalize.targets.forms import placement_of

@@ -7,7 +7,7 @@ import jinja2
 
 from rknn_legalize import __version__
 from rknn_legalize.passes import RULES
-from rknn_legalize.records import AccuracySearch, Candidate, Report, Step
+from rknn_legalize.records import AccuracySearch, Candidate, PicturedNode, Report
 from rknn_legalize.reports import wording
 
 BOX, GAP = (112, 34), (10, 16)
@@ -18,11 +18,11 @@ CHARTED = 20  # layers
 class Drawing:
     width: int
     height: int
-    boxes: list[tuple[int, int, Step]]
+    boxes: list[tuple[int, int, PicturedNode]]
     edges: list[tuple[int, int, int, int]]
 
 
-def draw(steps: list[Step]) -> Drawing:
+def draw(steps: list[PicturedNode]) -> Drawing:
     """Each node one row below the lowest that it reads, and each row centred."""
     rows: list[int] = []
     for step in steps:

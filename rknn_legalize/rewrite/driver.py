@@ -21,7 +21,7 @@ from rknn_legalize.rewrite.decisions import Choice, Decision, Plan, Remedy
 from rknn_legalize.rewrite.rules import Rule, RuleSet
 from rknn_legalize.rewrite.snapshots import picture, surroundings, wiring
 from rknn_legalize.targets import Target
-from rknn_legalize.targets.layers import FORM_VIOLATIONS, form_violations
+from rknn_legalize.targets.known_forms import FORM_VIOLATIONS, form_violations
 from rknn_legalize.targets.violation import Violation
 
 MAX_DEPTH = 10  # replacements within replacements

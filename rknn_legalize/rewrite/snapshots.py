@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from rknn_legalize.ir.graph import Node
-from rknn_legalize.records import Step
+from rknn_legalize.records import PicturedNode
 
 MAX_NODES = 24
 Wiring = dict[Node, list[Node | None]]  # nodes, oldest first, with the producers of their inputs
@@ -27,9 +27,11 @@ def surroundings(node: Node) -> Wiring:
     return wiring(found)
 
 
-def picture(nodes: Wiring) -> list[Step]:
+def picture(nodes: Wiring) -> list[PicturedNode]:
     position = {node: index for index, node in enumerate(nodes)}
     return [
-        Step(node.op, list(node.y.shape), sorted({position[r] for r in reads if r in position}))
+        PicturedNode(
+            node.op, list(node.y.shape), sorted({position[r] for r in reads if r in position})
+        )
         for node, reads in nodes.items()
     ]

@@ -6,12 +6,12 @@ from rknn_legalize.ir.graph import Node
 from rknn_legalize.ir.operators import ANY, RESHAPES
 from rknn_legalize.targets import Target, chips
 from rknn_legalize.targets.profile import trap
-from rknn_legalize.targets.traps import axes, ends, layers, numbers, pads, patterns
+from rknn_legalize.targets.traps import axes, ends, numbers, operators, pads, patterns
 from rknn_legalize.targets.traps.register import TRAPS
 from rknn_legalize.targets.violation import Violation
 
 # Importing them registers their traps.
-__all__ = ["axes", "ends", "layers", "numbers", "pads", "patterns"]
+__all__ = ["axes", "ends", "operators", "numbers", "pads", "patterns"]
 
 # Traps of shape or size, which limits and rules ask about by name.
 PADDED_ROWS = trap("padded-rows")  # sharing a Conv between cores fails on a row of pure padding
