@@ -116,7 +116,8 @@ def _searched(context: Context) -> Outcome:
 
 def _replayed(context: Context, path: Path) -> Outcome:
     plan = replayed(context.job, context.target, path).quantized(on_all_samples=False)
-    best = verified(Candidate(context, plan))
+    is_judged = context.job.options.keeps_build
+    best = verified(Candidate(context, plan.tuned(on_all_samples=False) if is_judged else plan))
     return Outcome(best, best)
 
 

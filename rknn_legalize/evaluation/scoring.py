@@ -200,9 +200,16 @@ class Scorer:
         return want, got
 
     def scores(
-        self, want: Sequence[Sample], got: Sequence[Sample], units: Sequence[int] = ()
+        self,
+        want: Sequence[Sample],
+        got: Sequence[Sample],
+        units: Sequence[int] = (),
+        sources: int = 0,
     ) -> dict[OutputPart, Score]:
-        """`units` gives the same number to samples that depend on each other."""
+        """`units` gives the same number to samples that depend on each other.
+
+        `sources` counts the scenes or recordings, which may be fewer still.
+        """
         want, got = self.aligned(want, got)
         _, unit_of = np.unique(units or range(len(want)), return_inverse=True)
         found = {}
@@ -212,7 +219,7 @@ class Scorer:
             doubt = np.hypot(
                 _relative_error_of_mean(by_unit), _relative_error_of_mean(signal.powers)
             )
-            unseen = max(UNSEEN / np.sqrt(len(by_unit)), LEAST_UNSEEN)
+            unseen = max(UNSEEN / np.sqrt(sources or len(by_unit)), LEAST_UNSEEN)
             uncertainty = float(np.hypot(unseen, 10 * np.log10(np.e) * doubt))
             noise = self._noise_where_found(signal, want, got)
             where_found = None if noise is None else in_decibels(1, noise)

@@ -29,6 +29,7 @@ class ValidationSet:
     exact: Sequence[Sample]  # the float model's outputs at every step
     scorer: Scorer
     units: Sequence[int] = ()  # for each step; see Scorer.scores
+    sources: int = 0
 
     @property
     def outputs(self) -> list[str]:
@@ -54,7 +55,7 @@ class ValidationSet:
         return [outputs for steps in found for outputs in steps]
 
     def scores(self, answers: Sequence[Sample]) -> dict[OutputPart, Score]:
-        return self.scorer.scores(self.exact, answers, self.units)
+        return self.scorer.scores(self.exact, answers, self.units, self.sources)
 
     def noises(self, answers: Sequence[Sample]) -> np.ndarray:
         """For each part."""

@@ -39,8 +39,9 @@ class References:
         parts = [each for part in known for each in by_spread(part, seen)]
         if size is not job:
             parts = [replace(part, label=f"{part.label}, at {size.size_label}") for part in parts]
-        units = [unit for unit, run in zip(split.units, runs, strict=True) for _ in run]
-        return ValidationSet(runs, states, exact, Scorer.of(parts, seen), units)
+        return ValidationSet(
+            runs, states, exact, Scorer.of(parts, seen), split.units, split.sources
+        )
 
     @cached_property
     def held_out(self) -> list[ValidationSet]:

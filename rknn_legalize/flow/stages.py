@@ -26,7 +26,7 @@ from rknn_legalize.targets.interface import repeated_outputs
 
 
 def _bench(job: Job, driver: Driver) -> Bench:
-    return job.whole_bench if driver.plan.tuning.on_all_samples else job.bench
+    return job.bench_for(driver.plan.tuning)
 
 
 def _restreamed(job: Job, parts: Parts, driver: Driver) -> Parts:

@@ -7,11 +7,12 @@ from rknn_legalize.flow.deploying import why_no_c
 from rknn_legalize.ir.graph import Graph
 from rknn_legalize.partition.sharing import part_instructions
 from rknn_legalize.rewrite.decisions import Share
-from rknn_legalize.search.accuracy import Accurate
+from rknn_legalize.search.accuracy import Accurate, worst_of
 from rknn_legalize.search.loop import Goal, Progress, Proposals
 from rknn_legalize.search.undo import verified, verified_if_it_fits
 from rknn_legalize.targets.runtimes import INSTRUCTIONS_PER_CYCLE
 
+SPARE = 3.0  # dB beyond the goal; a front end in int8 cost more than that on each model tried
 WORTH_A_BUILD = 0.97  # of the estimated cycles on both sides, that another cut must leave at most
 
 
@@ -78,5 +79,9 @@ class CheapestCut(_Cuts):
         if _is_dear(best, best.rewritten.parts.tail):
             yield [replace(best.plan, tail=Share.CHEAP)]
         self.best = best = progress.best
-        if _is_dear(best, best.rewritten.parts.head):
+        has_spare = (
+            best.context.job.options.metric
+            or worst_of(best) > best.context.job.options.goal + SPARE
+        )
+        if has_spare and _is_dear(best, best.rewritten.parts.head):
             yield [replace(best.plan, head=Share.CHEAP, approximate=True)]
