@@ -17,8 +17,8 @@ NOISE = 6.0  # dB: the error is half as large as all that tells one sample from 
 DECIBELS_PER_DOUBLING = 10.0  # of the cost, at which a more accurate form is still preferred
 UNLIKELY = 1e-3  # a probability below this counts as none
 FLOAT_NOISE = 1e-12  # of a part's energy: what float32's own rounding can make a constant vary by
-# A few samples seldom show the rare values that a range cuts off. From the table in
-# docs/measurements.md: that adds this many dB over the root of their number, and at least one.
+# A few samples seldom show the rare values that a range cuts off. That adds this many dB over
+# the root of their number, and at least one. docs/measurements.md checks it on fresh data.
 UNSEEN, LEAST_UNSEEN = 8.0, 1.0
 # Student's t for 95%, by the degrees of freedom, and the normal distribution's beyond them.
 _T_VALUES = {1: 12.7, 2: 4.3, 3: 3.2, 5: 2.6, 10: 2.2, 30: 2.0, 1000: 1.96}

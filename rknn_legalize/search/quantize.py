@@ -19,8 +19,8 @@ from rknn_legalize.search.widen import FewestWide
 
 HARMLESS = 0.5  # dB
 PORT_MARGIN = 6.0  # dB: the ports may make a quarter of the noise that is allowed
-WITHIN_REACH = 6.0  # dB, that weights and ranges gained at most on the networks that were tried
-HOPELESS = 18.0  # dB, likewise with tuning
+WITHIN_REACH = 6.0  # dB; weights and ranges gained less on FastestDet and YOLOX
+HOPELESS = 18.0  # dB below the goal, where float16 suffices: a guess, to save minutes of tuning
 SAFELY = 2.0  # dB beyond the goal, at which the estimate is trusted
 NAMED_CAUSES = 3
 
@@ -93,31 +93,27 @@ class InInt8(Accurate):
                 self.base = each
 
     def proposals(self, progress: Progress) -> Proposals:
-        context = (first := self.base).context
-        config, goal = context.job.options.config, context.job.options.goal
-        if context.may_widen and context.target.wide_type == "float16":
+        first, context = self.base, self.base.context
+        options, target = context.job.options, context.target
+        if context.may_widen and target.wide_type == "float16":
             yield [first.plan.quantized(float16=True)]
-        tuned = self._tuned(progress.best)
-        plan = tuned.plan.tuned(guards=context.may_widen and context.target.has_int8_ports)
+        tuned, guards = self._tuned(progress.best), context.may_widen and target.has_int8_ports
         if first.program.recipe.mix is None:  # its layers cannot have a scale or a type each
-            yield [plan] if plan != first.plan else []
+            yield [tuned.plan.tuned(guards=guards)]
             return
-        may_fit = {"quantized_algorithm", "quantized_method"}.isdisjoint(config)
-        is_far = context.may_widen and tuned.estimate.worst < goal - WITHIN_REACH < np.inf
-        finer = _with_finer_ports(tuned)
-        for each in [finer] if is_far else [tuned.plan, finer] if finer != tuned.plan else [finer]:
-            own = each.tuned(guards=plan.tuning.guards)
-            plans = [own] if is_far or not may_fit else [own, own.quantized(fitted=True)]
-            yield [each for each in plans if each != first.plan]
+        may_fit = {"quantized_algorithm", "quantized_method"}.isdisjoint(options.config)
+        is_far = tuned.estimate.worst < options.goal - WITHIN_REACH and not options.metric
+        skips_builds, finer = is_far and context.may_widen, _with_finer_ports(tuned)
+        forms = [finer] if skips_builds or finer == tuned.plan else [tuned.plan, finer]
+        for plan in (each.tuned(guards=guards) for each in forms):
+            fitted = [plan.quantized(fitted=True)] if may_fit and not skips_builds else []
+            yield [each for each in (plan, *fitted) if each != first.plan]
             self._note_base(progress)
-        base = self.base
-        if base.quantizer.sets_scales and (ranges := base.quantizer.chosen_ranges):
-            plan = base.plan.quantized(
-                ranges=ranges, fitted=base.plan.precision.fitted or (is_far and may_fit)
-            )
-            if is_far:
-                self.for_widening = plan
-                return
+        quantizer, plan = self.base.quantizer, self.base.plan
+        plan = plan.quantized(ranges=quantizer.chosen_ranges if quantizer.sets_scales else {})
+        if skips_builds:
+            self.for_widening = plan.quantized(fitted=may_fit)
+        elif plan.precision.ranges:
             yield [plan]
             self._note_base(progress)
 
@@ -137,22 +133,15 @@ class OnAllSamples(Accurate):
         return one.runs and (suffices(one) or is_no_worse)
 
 
-def _name_the_noisiest(best: Candidate) -> None:
-    """Only if that was measured anyway."""
+def _noisiest(best: Candidate) -> list[str]:
+    """In the part of the outputs that is worst."""
     context, simulation = best.context, best.simulation
-    if (
-        simulation
-        and best.program.recipe.mix is not None
-        and Accurate.subject not in context.journal.stopped
-    ):
-        figures = [
-            simulation.scores[each.label].decibels
-            for each in context.references.held_out[0].scorer.parts
-        ]
-        part = figures.index(min(figures))
-        context.journal.noisiest = best.quantizer.noisiest_left(
-            best.plan.precision, part, NAMED_CAUSES
-        )
+    is_stopped = Accurate.subject in context.journal.stopped
+    if not simulation or best.program.recipe.mix is None or is_stopped:
+        return []
+    parts = context.references.held_out[0].scorer.parts
+    worst = int(np.argmin([simulation.scores[each.label].decibels for each in parts] or [0]))
+    return best.quantizer.noisiest_left(best.plan.precision, worst, NAMED_CAUSES) if parts else []
 
 
 def accurate(first: Candidate) -> Candidate:
@@ -164,5 +153,5 @@ def accurate(first: Candidate) -> Candidate:
     if not in_int8.is_met(best) and context.may_widen and recipe.mix is not None:
         best = search(best, FewestWide(in_int8.base, in_int8.for_widening or in_int8.base.plan))
     if not suffices(best):
-        _name_the_noisiest(best)
+        context.journal.noisiest = _noisiest(best)
     return best

@@ -12,7 +12,7 @@ from rknn_legalize.search.loop import Goal, Progress, Proposals
 from rknn_legalize.search.undo import verified, verified_if_it_fits
 from rknn_legalize.targets.runtimes import INSTRUCTIONS_PER_CYCLE
 
-SPARE = 3.0  # dB beyond the goal; a front end in int8 cost more than that on each model tried
+SPARE = 3.0  # dB beyond the goal; a spectrum in int8 cost Silero 13
 WORTH_A_BUILD = 0.97  # of the estimated cycles on both sides, that another cut must leave at most
 
 

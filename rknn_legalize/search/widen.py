@@ -58,13 +58,9 @@ class FewestWide(Accurate):
 
     def is_better(self, one: Candidate, other: Candidate) -> bool:
         """Where the goal is out of reach, the cheapest that is nearly as good as the best."""
-        self.top = max(
-            self.top,
-            *(worst_of(each) for each in (one, other) if fits_memory(each) or each is other),
-        )
-        are_near = all(
-            worst_of(each) >= self.top - SLACK and fits_memory(each) for each in (one, other)
-        )
+        usable = [worst_of(each) for each in (one, other) if fits_memory(each)]
+        self.top = max([self.top, *usable])
+        are_near = len(usable) == 2 and min(usable) >= self.top - SLACK
         if are_near and not suffices(one) and not suffices(other):
             return one.cost < other.cost
         return super().is_better(one, other)
@@ -78,34 +74,42 @@ class FewestWide(Accurate):
             return suffices(built)
         return worst_of(built) >= self._aim()
 
-    def _guesses(self, steps: list[Widening]) -> list[Widening]:
-        """Between the most that is too little and the least that is enough."""
-        running = sorted((p for p in self.points if p.built.runs), key=lambda p: p.step.cycles)
-        too_much = [p for p in running if self._is_enough(p.built) or not fits_memory(p.built)]
+    @property
+    def _running(self) -> list[_Point]:
+        return sorted((p for p in self.points if p.built.runs), key=lambda p: p.step.cycles)
+
+    def _in_doubt(self) -> tuple[float, float] | None:
+        """The cycles of the most that is too little, and of the least that is enough."""
+        enough = [p for p in self._running if self._is_enough(p.built) or not fits_memory(p.built)]
         failing = [p.step.cycles for p in self.points if not p.built.runs]
-        high = min([p.step.cycles for p in too_much] or failing or [np.inf])
-        too_little = [p for p in running if p.step.cycles < high]
-        low = too_little[-1].step.cycles if too_little else 0
-        least = (too_little[-1].built if too_little else self.base).build.cycles
-        between = [step for step in steps if low < step.cycles < high]
-        if not between or (too_much and too_much[0].built.build.cycles < NEAR_ENOUGH * least):
+        high = enough[0].step.cycles if enough else min(failing, default=np.inf)
+        too_little = [p for p in self._running if p.step.cycles < high]
+        if enough:
+            upper, lower = enough[0].built, too_little[-1].built if too_little else self.base
+            is_just_enough = suffices(upper) and worst_of(upper) < self._aim() + NEARLY
+            if is_just_enough or upper.build.cycles < NEAR_ENOUGH * lower.build.cycles:
+                return None
+        return too_little[-1].step.cycles if too_little else 0, high
+
+    def _expected(self, steps: list[Widening]) -> np.ndarray:
+        """In dB: what the noises predict, corrected by the builds on either side."""
+        known = [point.step.cycles for point in self._running] or [0]
+        errors = [worst_of(point.built) - point.step.decibels for point in self._running] or [0]
+        corrections = np.interp([step.cycles for step in steps], known, errors)
+        return np.asarray(np.maximum.accumulate([step.decibels for step in steps] + corrections))
+
+    def _guesses(self, steps: list[Widening]) -> list[Widening]:
+        low, high = self._in_doubt() or (0, 0)
+        if not (between := [step for step in steps if low < step.cycles < high]):
             return []
-        if (
-            too_much
-            and worst_of(too_much[0].built) < self._aim() + NEARLY
-            and suffices(too_much[0].built)
-        ):
-            return []
-        errors = [worst_of(p.built) - p.step.decibels for p in running] or [0]
-        corrections = np.interp(
-            [s.cycles for s in between], [p.step.cycles for p in running] or [0], errors
-        )
-        expected = np.maximum.accumulate([s.decibels for s in between] + corrections)
-        places = [int(np.searchsorted(expected, self._aim() + margin)) for margin in AIMS]
+        expected, last = self._expected(between), len(between) - 1
+        bold, safe = (int(np.searchsorted(expected, self._aim() + margin)) for margin in AIMS)
         if high == np.inf:  # the largest shows what can be had, and what fails
-            places = [min(places[1], len(between) - 1), len(between) - 1]
-        elif places[1] >= len(between) or places[0] == places[1]:
-            places = [min(places[0], 2 * len(between) // 3), len(between) // 2]
+            places = min(safe, last), last
+        elif safe > last or safe == bold:
+            places = min(bold, 2 * len(between) // 3), len(between) // 2
+        else:
+            places = bold, safe
         return [between[place] for place in dict.fromkeys(places)]
 
     def proposals(self, progress: Progress) -> Proposals:
