@@ -1,11 +1,11 @@
 """Numbers, names and a model's own text, as C."""
 
 import re
-import textwrap
 from collections.abc import Container, Sequence
 
 import numpy as np
 
+NUMBERS_PER_ROW = 6
 TYPES: dict[np.dtype, str] = {
     np.dtype(name): f"{name}_t" for name in "int8 uint8 int16 uint16 int32 uint32 int64".split()
 } | {np.dtype("f"): "float", np.dtype("d"): "double", np.dtype(bool): "_Bool"}
@@ -55,8 +55,13 @@ def literal(value: np.generic | float) -> str:
 
 
 def table(name: str, values: np.ndarray) -> str:
-    numbers = ", ".join(literal(each).strip("()") for each in values.ravel()) or "0"
-    rows = textwrap.fill(numbers, 100, initial_indent="  ", subsequent_indent="  ")
+    flat = values.ravel()
+    if flat.dtype == np.float32 and np.isfinite(flat).all():  # as millions of weights are
+        numbers = [f"{each!s}f" for each in flat]
+    else:
+        numbers = [literal(each).strip("()") for each in flat]
+    starts = range(0, len(numbers), NUMBERS_PER_ROW)
+    rows = ",\n".join("  " + ", ".join(numbers[n : n + NUMBERS_PER_ROW]) for n in starts) or "  0"
     return f"static const {TYPES[values.dtype]} {name}[] = {{\n{rows}\n}};"
 
 
