@@ -58,9 +58,7 @@ class Quantizer:
 
     @cached_property
     def _bench(self) -> Bench:
-        return self.context.job.bench_for(self.rewritten.driver.plan.tuning).behind(
-            self.rewritten.parts.head
-        )
+        return self.context.job.bench.behind(self.rewritten.parts.head)
 
     @property
     def sets_scales(self) -> bool:

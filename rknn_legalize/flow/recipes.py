@@ -55,8 +55,7 @@ def program_for(
     """In the toolkit's own int8. At every size, if `flexible` is a form for them all."""
     first, options = sizes[0], job.options
     is_judged = options.keeps_build and options.data is not None
-    tuning = first.driver.plan.tuning
-    samples = job.bench_for(tuning).samples if is_judged else spread(job.samples, TRIAL_SAMPLES)
+    samples = job.bench.samples if is_judged else spread(job.samples, TRIAL_SAMPLES)
     recipe = recipe_for(job, target, first.main, behind_head(job, first.head, samples))
     if flexible:
         pixels = pixels_of(job, first.main)

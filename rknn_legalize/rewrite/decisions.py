@@ -48,7 +48,7 @@ class Tuning:
     planes: bool = False  # an input with rare peaks as two ports, for small values and the rest
     output_scales: bool = False  # a scale and an offset for each channel of an output
     groups: tuple[tuple[str, int], ...] = ()  # layers, by origin, with so many scales for channels
-    on_all_samples: bool = False  # whether those that judge set its factors and the calibration too
+    on_all_samples: bool = False  # whether those that judge set its factors too
     guards: bool = False  # an identity at each port, which stays int8 beside a 16-bit layer
     picture_guards: bool = False  # at pictures too, whose first layer then loses its narrow path
 

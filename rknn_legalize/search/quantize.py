@@ -124,9 +124,7 @@ class OnAllSamples(Accurate):
     def proposals(self, progress: Progress) -> Proposals:
         best = progress.best
         if best.program.recipe.calibrates and best.context.job.split.is_held_out:
-            # With only int8 it is worth a new calibration; otherwise wider ranges do.
-            anew = not best.context.may_widen and not suffices(best)
-            yield [best.plan.quantized(on_all_samples=True).tuned(on_all_samples=anew)]
+            yield [best.plan.quantized(on_all_samples=True)]
 
     def is_better(self, one: Candidate, other: Candidate) -> bool:
         is_no_worse = not suffices(other) and merit_of(one) > merit_of(other) - HARMLESS
