@@ -90,7 +90,7 @@ def _searched(context: Context) -> Outcome:
     if options.memory and not options.builds:
         start = within_estimate(start)
     best = verified(start)
-    if options.deploy:
+    if options.deploy and deploying.why_no_c(best):
         best = search(best, WritableInC())
         if best.fits and (lacking := deploying.why_no_c(best)):
             raise lacking

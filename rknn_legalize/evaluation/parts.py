@@ -109,18 +109,18 @@ def by_spread(part: OutputPart, exact: Sequence[Sample]) -> list[OutputPart]:
         if shape[axis] > FEW_FIELDS:  # a token or a row that is steady but large is no field
             spreads = np.where(spreads > 0, _magnitudes(values, axis), 0)
         groups = _groups(spreads)
-        if len(groups) > 1 and not is_column and not _are_probabilities(values):
+        if len(groups) > 1 and not is_column and not are_probabilities(values):
             return _divided(part, axis, shape[axis], _likely_as_one(groups, values, axis))
     return [part]
 
 
-def _are_probabilities(values: np.ndarray) -> bool:
+def are_probabilities(values: np.ndarray) -> bool:
     """These share one scale by their meaning: a class that is never likely is no field."""
     return not ((values < 0) | (values > 1)).any()
 
 
 def _likely_as_one(groups: list[np.ndarray], values: np.ndarray, axis: int) -> list[np.ndarray]:
-    likely = [each for each in groups if _are_probabilities(values.take(each, axis + 1))]
+    likely = [each for each in groups if are_probabilities(values.take(each, axis + 1))]
     others = [each for each in groups if not any(each is own for own in likely)]
     return [*others, np.concatenate(likely)] if likely else others
 

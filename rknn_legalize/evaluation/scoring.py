@@ -7,7 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rknn_legalize.evaluation.detections import Detector
-from rknn_legalize.evaluation.parts import OutputPart, mask_level, unmasked, variance_between
+from rknn_legalize.evaluation.parts import (
+    OutputPart,
+    are_probabilities,
+    mask_level,
+    unmasked,
+    variance_between,
+)
 from rknn_legalize.evaluation.rows import RankedRows
 from rknn_legalize.formats.samples import Sample
 
@@ -126,8 +132,9 @@ class _Signal:
         if part.holds_classes:
             return cls(part, _changes_by_sample(values), -np.inf, None)
         signal = unmasked(values)
-        are_probabilities = not ((signal < 0) | (signal > 1)).any()
-        of_odds = _variation_by_sample(_log_odds(signal)).mean() if are_probabilities else None
+        of_odds = (
+            _variation_by_sample(_log_odds(signal)).mean() if are_probabilities(signal) else None
+        )
         return cls(part, _variation_by_sample(signal), mask_level(values), of_odds)
 
     @property

@@ -31,7 +31,6 @@ from rknn_legalize.ir.graph import OPSET, Tensor
 from rknn_legalize.options import Options
 from rknn_legalize.passes import RULES
 from rknn_legalize.precision.bench import Bench
-from rknn_legalize.rewrite.decisions import Tuning
 from rknn_legalize.targets import LIMITS, Target, boards
 from rknn_legalize.targets.profile import nearest_toolkit, toolkit_named
 from rknn_legalize.targets.quantized import suited_to
@@ -258,9 +257,6 @@ class Job:
         """Once every choice is made, the samples that judged may set scales too."""
         most = 2 * self._affordable(*CALIBRATING)
         return self.bench.on([self.samples[index] for index in self.split.all_steps(most)])
-
-    def bench_for(self, tuning: Tuning) -> Bench:
-        return self.whole_bench if tuning.on_all_samples else self.bench
 
     @property
     def data_files(self) -> Sequence[Path]:

@@ -26,7 +26,7 @@ from rknn_legalize.targets.interface import repeated_outputs
 
 
 def _bench(job: Job, driver: Driver) -> Bench:
-    return job.bench_for(driver.plan.tuning)
+    return job.whole_bench if driver.plan.tuning.on_all_samples else job.bench
 
 
 def _restreamed(job: Job, parts: Parts, driver: Driver) -> Parts:

@@ -33,6 +33,14 @@ def _shifted_batch(reshape: Node) -> tuple[tuple[int, ...], tuple[int, ...]] | N
     return (before, after) if alike and before[0] != after[0] else None
 
 
+def _kept_plane(reshape: Node) -> tuple[int, ...] | None:
+    """If it changes the batch, and leaves the height and the width alone."""
+    if not (shapes := _shifted_batch(reshape)):
+        return None
+    before, after = (shape[2:] for shape in shapes)
+    return tuple(before) if before == after else None
+
+
 @avoid(
     "batch-swapped-by-reshape",
     " ".join(RESHAPES),
@@ -40,10 +48,8 @@ def _shifted_batch(reshape: Node) -> tuple[tuple[int, ...], tuple[int, ...]] | N
     "optimizer.batch",
 )
 def _swaps_batch_and_channels(reshape: Node) -> object:
-    if not (shapes := _shifted_batch(reshape)):
-        return False
-    before, after = (shape[2:] for shape in shapes)
-    return before == after and math.prod(before) % chips.CHANNEL_BLOCK
+    plane = _kept_plane(reshape)
+    return plane is not None and math.prod(plane) % chips.CHANNEL_BLOCK
 
 
 @avoid(
@@ -53,10 +59,7 @@ def _swaps_batch_and_channels(reshape: Node) -> object:
     "optimizer.batch",
 )
 def _swaps_the_steps_of_an_lstm(reshape: Node) -> object:
-    if not (shapes := _shifted_batch(reshape)):
-        return False
-    before, after = (shape[2:] for shape in shapes)
-    return before == after and reshape.x.behind(*RESHAPES).made_by("LSTM")
+    return _kept_plane(reshape) is not None and reshape.x.behind(*RESHAPES).made_by("LSTM")
 
 
 @avoid(
