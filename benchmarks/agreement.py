@@ -24,7 +24,7 @@ from rknn_legalize.options import Options
 from rknn_legalize.passes import RULES
 from rknn_legalize.targets import LIMITS
 from rknn_legalize.toolkit.runner import Toolkit
-from sketches.draws.layers import DRAWS
+from sketches.draws.operators import DRAWS
 from sketches.judges.harness import built, run
 
 

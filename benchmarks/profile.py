@@ -22,7 +22,7 @@ from rknn_legalize import targets
 from rknn_legalize.emulator.sdk import Sdk
 from rknn_legalize.targets import FAMILIES, TOOLKITS, Target, measured
 from rknn_legalize.toolkit.runner import Toolkit
-from sketches.draws.layers import transpose_model
+from sketches.draws.operators import transpose_model
 from sketches.judges.harness import built, diagnose, run, simulates_rightly
 from sketches.probes import edges, engines
 from sketches.probes.traps import MISCOMPILED, TRAPS

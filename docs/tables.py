@@ -8,6 +8,7 @@ from rknn_legalize.passes import RULES
 from rknn_legalize.reports.listings import bound_text, source_text
 from rknn_legalize.rewrite.rules import STAGES
 from rknn_legalize.targets import FAMILIES, LIMITS, TOOLKITS, Target, chips, measured, precisions_of
+from rknn_legalize.targets.layout_traps import LAYOUT_TRAPS
 from rknn_legalize.targets.traps.register import TRAPS
 
 EACH_FAMILY = [Target.of(family, toolkit=TOOLKITS[0]) for family in FAMILIES]
@@ -85,6 +86,11 @@ def traps() -> str:
     return table(("Trap", "What happens", *(f"With {release}" for release in TOOLKITS)), rows)
 
 
+def layout_traps() -> str:
+    rows = [(f"`{name}`", each.message) for name, each in sorted(LAYOUT_TRAPS.items())]
+    return table(("Trap", "What the toolkit does"), rows)
+
+
 def rules() -> str:
     sections: dict[str, list[tuple[str, ...]]] = {}
     for rule in RULES.values():
@@ -96,7 +102,10 @@ def rules() -> str:
     return "\n".join(f"### {file}.py\n\n{table(head, rows)}" for file, rows in sections.items())
 
 
-TABLES = {each.__name__: each for each in (families, limits, operators, releases, traps, rules)}
+TABLES = {
+    each.__name__: each
+    for each in (families, limits, operators, releases, traps, layout_traps, rules)
+}
 
 
 def refreshed(text: str) -> str:

@@ -11,7 +11,7 @@ from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import ceil_div
 from rknn_legalize.ir.quantized import is_quantized
 from rknn_legalize.ir.window import Axis, window_of
-from rknn_legalize.passes.blocks.layer import Layer
+from rknn_legalize.passes.blocks.convolution import Convolution
 from rknn_legalize.passes.blocks.maps import MAX_PIECES, SHUFFLES, affordable, channels_to_space
 from rknn_legalize.passes.blocks.quantization import requantized, selection_like
 from rknn_legalize.rewrite.rules import rule
@@ -20,7 +20,7 @@ from rknn_legalize.targets import Target, traps
 ANY = "deconv"
 
 
-def _as_conv_weight(layer: Layer) -> np.ndarray:
+def _as_conv_weight(layer: Convolution) -> np.ndarray:
     """[C, F / g, H, W] as [F, C / g, H, W]."""
     c, f, h, w = layer.weight.shape
     grouped = layer.weight.reshape(layer.group, c // layer.group, f, h, w)
@@ -30,7 +30,7 @@ def _as_conv_weight(layer: Layer) -> np.ndarray:
 @rule("ConvTranspose", repairs="deconv.pad", quantized=True)
 def crop_output(node: Node, target: Target, b: Builder) -> Tensor:
     """deconv(x, pads) = Slice(deconv(x))"""
-    layer = Layer.of(node, b)
+    layer = Convolution.of(node, b)
     y = layer.reading(layer.x, before=0, after=0).emit(b)
     return layer.finish(b, b.pad(y, [(-axis.before, -axis.after) for axis in layer.axes]))
 
@@ -38,7 +38,7 @@ def crop_output(node: Node, target: Target, b: Builder) -> Tensor:
 @rule("ConvTranspose", repairs="deconv.group")
 def split_groups(node: Node, target: Target, b: Builder) -> Tensor:
     """deconv(x, group g) = Concat of g deconvolutions"""
-    layer = Layer.of(node, b)
+    layer = Convolution.of(node, b)
     require(layer.group <= MAX_PIECES, "there would be too many layers")
     return layer.finish(b, layer.by_groups(b))
 
@@ -46,7 +46,7 @@ def split_groups(node: Node, target: Target, b: Builder) -> Tensor:
 @rule("ConvTranspose", repairs=ANY, ways=("padding", "masking"), quantized=True)
 def insert_zeros(node: Node, target: Target, b: Builder, way: str) -> Tensor | None:
     """deconv(x, w, stride s) = conv(x with s - 1 zeros between its values, flipped w)"""
-    layer = Layer.of(node, b)
+    layer = Convolution.of(node, b)
     x, strides = layer.x, [axis.stride if axis.size > 1 else 1 for axis in layer.axes]
     most = target.usual_bound("deconv.stride")
     if way == "masking":  # it needs no Reshape
@@ -99,7 +99,7 @@ def _phase_of(axis: Axis, tap: int) -> int:
     return (tap * axis.dilation - axis.before) % axis.stride
 
 
-def _interleaved(layer: Layer, b: Builder, y: Tensor, way: str, skip: list[int]) -> Tensor:
+def _interleaved(layer: Convolution, b: Builder, y: Tensor, way: str, skip: list[int]) -> Tensor:
     y = channels_to_space(b, y, layer.axes[0].stride, layer.axes[1].stride, way)
     sizes = zip(skip, layer.axes, y.shape[2:], strict=True)
     return layer.finish(b, b.pad(y, [(-n, axis.out + n - size) for n, axis, size in sizes]))
@@ -115,7 +115,7 @@ def deconv_by_phases(
     shuffle, aligned = way
     if aligned and not any(axis.before % axis.stride for axis in window_of(node).axes):
         return None
-    layer = Layer.of(node, b)
+    layer = Convolution.of(node, b)
     # Starting at a whole stride saves a tap per phase, and costs a Slice at the end.
     skip = [axis.before % axis.stride if aligned else 0 for axis in layer.axes]
     axes = [replace(a, before=a.before - n) for a, n in zip(layer.axes, skip, strict=True)]
@@ -142,7 +142,7 @@ def deconv_by_phases(
 @rule("ConvTranspose", repairs="deconv.kernel deconv.stride deconv.group")
 def deconv_by_axes(node: Node, target: Target, b: Builder) -> Tensor | None:
     """deconv(x, stride m n)[n i + p] = deconv(x, w[p::n], stride m)[i], along one axis"""
-    layer = Layer.of(node, b)
+    layer = Convolution.of(node, b)
     position = int(layer.axes[1].stride >= layer.axes[0].stride)
     axis = layer.axes[position]
     if layer.window.dilated or axis.stride <= target.usual_bound("deconv.stride"):

@@ -7,7 +7,7 @@ from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import ceil_div, round_up
 from rknn_legalize.ir.window import Window, window_of
 from rknn_legalize.legality.cost import becomes_dense, copying_cycles, layer_cycles
-from rknn_legalize.passes.blocks.layer import Layer
+from rknn_legalize.passes.blocks.convolution import Convolution
 from rknn_legalize.passes.blocks.maps import MAX_PIECES
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
@@ -32,5 +32,5 @@ def separate_groups(node: Node, target: Target, b: Builder) -> Tensor | None:
     together, whole = _groups_per_layer(window, target), layer_cycles(node, target)
     if whole * together / window.group + copying_cycles(node, target) > whole / 2:
         return None
-    layer = Layer.of(node, b)
+    layer = Convolution.of(node, b)
     return layer.finish(b, layer.by_groups(b, together))

@@ -12,7 +12,7 @@ from rknn_legalize.ir.integers import ceil_div, even_parts
 from rknn_legalize.ir.operators import permutation_of
 from rknn_legalize.ir.window import WINDOW_OPS, window_attributes, window_of
 from rknn_legalize.legality.windows import geometry_violations, limit_prefix
-from rknn_legalize.passes.blocks.layer import Layer
+from rknn_legalize.passes.blocks.convolution import Convolution
 from rknn_legalize.passes.blocks.maps import MAX_PIECES, affordable, barrier, pointwise, unmasked
 from rknn_legalize.passes.blocks.quantization import requantized
 from rknn_legalize.rewrite.rules import rule
@@ -44,7 +44,7 @@ def drop_dead_taps(node: Node, target: Target, b: Builder) -> Tensor | None:
     axes = window_of(node).axes
     if all(len(a.live_taps()) == a.kernel and (a.kernel > 1 or a.dilation == 1) for a in axes):
         return None
-    layer = Layer.of(node, b)
+    layer = Convolution.of(node, b)
     live = [axis.live_taps() for axis in layer.axes]
     require(all(live), "it reads nothing but padding")
     return layer.taps(*((taps.start, taps.stop) for taps in live)).finish(b)
@@ -53,7 +53,7 @@ def drop_dead_taps(node: Node, target: Target, b: Builder) -> Tensor | None:
 @rule("Conv", repairs=REACH)
 def split_kernel(node: Node, target: Target, b: Builder) -> Tensor:
     """conv(x, [A B]) = conv(x, A) + conv(shift(x), B)"""
-    layer = Layer.of(node, b)
+    layer = Convolution.of(node, b)
     live = [axis.live_taps() for axis in layer.axes]
     require(all(live), "it reads nothing but padding")
     layer = layer.taps(*((taps.start, taps.stop) for taps in live))
@@ -66,7 +66,7 @@ def split_kernel(node: Node, target: Target, b: Builder) -> Tensor:
     return layer.finish(b, b.reduce("Add", terms))
 
 
-def _piece_sizes(layer: Layer, target: Target) -> tuple[int, int]:
+def _piece_sizes(layer: Convolution, target: Target) -> tuple[int, int]:
     """The kernel that fits and covers the layer in the fewest pieces."""
     most = target.bound(f"{limit_prefix('Conv', layer.window)}.kernel")
     choices = [
@@ -160,7 +160,7 @@ def stack_frames(node: Node, target: Target, b: Builder) -> Tensor | None:
 @rule("Conv", "ConvTranspose", repairs="conv.first_layer")
 def widen_first_layer(node: Node, target: Target, b: Builder) -> Tensor:
     """conv(x, w) = conv([x 0], [w 0]): only 1, 3 or 4 channels take the narrow input path"""
-    layer = Layer.of(node, b)
+    layer = Convolution.of(node, b)
     cuts = even_parts(layer.x.shape[3], target.bound("conv.first_layer"))
     tiles = b.split(layer.x, 3, [stop - start for start, stop in cuts])
     if layer.group > 1:
@@ -178,7 +178,7 @@ def repeat_channels(node: Node, target: Target, b: Builder) -> Tensor | None:
     window = window_of(node)
     if not window.depthwise or window.filters == window.channels:
         return None
-    layer = Layer.of(node, b)
+    layer = Convolution.of(node, b)
     affordable(layer.channels, layer.filters)
     copies = np.repeat(np.eye(layer.channels), layer.filters // layer.channels, axis=0)
     return layer.but(x=pointwise(b, layer.x, copies), group=layer.filters).finish(b)

@@ -1,14 +1,12 @@
 """Reshapes and Transposes: fewer of them, and in sizes that build."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import ceil_div
-from rknn_legalize.ir.moves import overtakings
 from rknn_legalize.ir.operators import (
     RESHAPES,
     merged,
@@ -17,9 +15,16 @@ from rknn_legalize.ir.operators import (
 )
 from rknn_legalize.ir.window import window_attributes, window_of
 from rknn_legalize.passes.blocks.maps import barrier, map_shape, pool_barrier
+from rknn_legalize.passes.layout.routes import between_barriers, block_turns, matrix_turns
+from rknn_legalize.passes.layout.steps import written
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
-from rknn_legalize.targets.transposes import BATCH_TO_ROWS, reshape_fits, transpose_fits
+from rknn_legalize.targets.transposes import (
+    BATCH_TO_ROWS,
+    UNTURNED_BATCH,
+    reshape_fits,
+    transpose_fits,
+)
 
 MAX_TILES = 128
 
@@ -70,45 +75,33 @@ def drop_whole_copy(node: Node, target: Target, b: Builder) -> Tensor | None:
     return node.x if node.op != "Pad" or node.inputs[1].scalar == 0 else None
 
 
-def _swapped(b: Builder, x: Tensor, batch: int, rows: int) -> Tensor:
-    """Matrices transposed in the one form that every family builds at any size."""
-    x = barrier(b, b.reshape(x, batch, rows, 1, -1), firm=True)
-    return barrier(b, b.transpose(x, 0, 3, 2, 1), firm=True)
-
-
-def _overtakings(transpose: Node, with_followers: bool) -> Iterator[tuple[int, int, int]]:
-    return overtakings(*merged(transpose.x.shape, permutation_of(transpose)), with_followers)
-
-
 @rule("Transpose", repairs="transpose.size optimizer.batch")
 def transpose_as_matrices(node: Node, target: Target, b: Builder) -> Tensor:
-    """Any Transpose is a few of [N, A, 1, B] to [N, B, 1, A], each between identity layers."""
+    """Any Transpose is a few of [N, A, 1, B] to [N, B, 1, A], each between barriers."""
     y = node.x
-    for batch, rows, columns in _overtakings(node, with_followers=True):
-        longest = max(rows, columns)
-        require(longest <= target.bound("tensor.channels"), "a matrix would be too large")
-        require(batch <= 16, "the toolkit would fold the batch into another Transpose")
-        if reshape_fits((1, batch, rows, columns), (batch, rows, 1, columns), target):
-            y = _swapped(b, y, batch, rows)
+    for turn in matrix_turns(*merged(node.x.shape, permutation_of(node))):
+        batch, rows, _, columns = turn.view
+        require(max(rows, columns) <= target.bound("tensor.channels"), "a matrix is too large")
+        require(batch <= UNTURNED_BATCH, "the toolkit would fold the batch into another Transpose")
+        if reshape_fits((1, batch, rows, columns), turn.view, target):
+            y = written(b, y, between_barriers([turn]), turn.result)
         else:
+            one = turn._replace(view=(1, rows, 1, columns))
             matrices = b.split(b.reshape(y, 1, batch, rows, columns), 1, [1] * batch)
-            y = b.concat([_swapped(b, each, 1, rows) for each in matrices], 1)
+            y = b.concat([written(b, x, between_barriers([one]), one.result) for x in matrices], 1)
     return b.reshape(y, *node.y.shape)
 
 
 @rule("Transpose", repairs="optimizer.batch")
 def transpose_by_steps(node: Node, target: Target, b: Builder) -> Tensor:
-    """Any Transpose is a few of [N, A, B, C] to [N, B, A, C], each between identity layers."""
-    y = node.x
-    for sizes in _overtakings(node, with_followers=False):
-        y = barrier(b, b.reshape(y, *sizes, -1), firm=True)
-        y = barrier(b, b.transpose(y, 0, 2, 1, 3), firm=True)
-    return b.reshape(y, *node.y.shape)
+    """Any Transpose is a few of [N, A, B, C] to [N, B, A, C], each between barriers."""
+    turns = block_turns(*merged(node.x.shape, permutation_of(node)))
+    return written(b, node.x, between_barriers(turns), node.y.shape)
 
 
 @rule("Transpose", repairs="transpose.size", ways=(0, 1, 2, 3))
 def tile_transpose(node: Node, target: Target, b: Builder, axis: int) -> Tensor | None:
-    """Transpose(x) = Concat of Transposes of slices of x, each between identity layers"""
+    """Transpose(x) = Concat of Transposes of slices of x, each between barriers"""
     perm, shape = permutation_of(node), list(node.x.shape)
     if axis >= len(shape):
         return None

@@ -10,7 +10,7 @@ from rknn_legalize.ir.facts import values_of
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import ceil_div, largest_divisor, round_up
 from rknn_legalize.ir.window import Axis, window_attributes, window_of
-from rknn_legalize.passes.blocks.layer import planar_axes
+from rknn_legalize.passes.blocks.convolution import planar_axes
 from rknn_legalize.passes.blocks.maps import MAX_PIECES, as_map, barrier, subsample, take
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, chips, traps

@@ -56,5 +56,5 @@ def drop_second_rounding(node: Node, target: Target, b: Builder) -> Tensor | Non
 @rule(repairs="optimizer.float_input", quantized=True)
 def shield_float_inputs(node: Node, target: Target, b: Builder) -> list[Tensor]:
     """f(x) = f(1 x), for each input x of the model"""
-    shielded = {x: barrier(b, x) for x in node.inputs if is_exposed(x, node)}
-    return b.copy(node, *(shielded.get(x, x) for x in node.inputs))
+    barriers = {x: barrier(b, x) for x in node.inputs if is_exposed(x, node)}
+    return b.copy(node, *(barriers.get(x, x) for x in node.inputs))

@@ -13,7 +13,7 @@ from rknn_legalize.targets import Target
 BARRIERS = ("plain", "firm", "pool")
 
 
-def _shielded(b: Builder, x: Tensor, kind: str) -> Tensor:
+def _behind_barrier(b: Builder, x: Tensor, kind: str) -> Tensor:
     if x.absent or x.data is not None or x.dtype != FLOAT:
         return x
     if kind == "pool":
@@ -24,14 +24,14 @@ def _shielded(b: Builder, x: Tensor, kind: str) -> Tensor:
 @rule(stage="remedy", ways=BARRIERS)
 def shield_inputs(node: Node, target: Target, b: Builder, kind: str) -> list[Tensor] | None:
     """f(x, y) = f(1 x, 1 y), so that the toolkit merges f with nothing before it"""
-    shielded = {x: _shielded(b, x, kind) for x in node.inputs}
-    return b.copy(node, *(shielded[x] for x in node.inputs)) if b.nodes else None
+    barriers = {x: _behind_barrier(b, x, kind) for x in node.inputs}
+    return b.copy(node, *(barriers[x] for x in node.inputs)) if b.nodes else None
 
 
 @rule(stage="remedy", ways=BARRIERS)
 def shield_outputs(node: Node, target: Target, b: Builder, kind: str) -> list[Tensor] | None:
     """f(x) = 1 f(x), so that the toolkit merges f with nothing after it"""
-    results = [_shielded(b, y, kind) for y in b.copy(node)]
+    results = [_behind_barrier(b, y, kind) for y in b.copy(node)]
     return results if b.nodes[1:] else None
 
 
@@ -51,7 +51,7 @@ def compute_in_layout(node: Node, target: Target, b: Builder, layout: str) -> Te
             operands.append(b.reshape(x) if x.rank else x)
         else:
             spread = x if x.size == size else b.Expand(x, node.y.shape)
-            operands.append(_shielded(b, b.reshape(spread, *view), "plain"))
+            operands.append(_behind_barrier(b, b.reshape(spread, *view), "plain"))
     return b.reshape(barrier(b, b.copy(node, *operands)[0]), *node.y.shape)
 
 
@@ -73,11 +73,11 @@ def split_in_two(node: Node, target: Target, b: Builder, axis: int) -> Tensor | 
     def half(x: Tensor, start: int, stop: int) -> Tensor:
         own = axis - (node.y.rank - x.rank)
         spans = not x.absent and own >= 0 and x.shape[own] == size
-        return _shielded(b, b.slice(x, own, start, stop), "plain") if spans else x
+        return _behind_barrier(b, b.slice(x, own, start, stop), "plain") if spans else x
 
     operands = node.inputs if elementwise else node.inputs[:1]
     halves = [
         b.copy(node, *(half(x, *cut) for x in operands))[0]
         for cut in ((0, size // 2), (size // 2, size))
     ]
-    return b.concat([_shielded(b, each, "plain") for each in halves], axis)
+    return b.concat([_behind_barrier(b, each, "plain") for each in halves], axis)

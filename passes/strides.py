@@ -9,7 +9,7 @@ from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.integers import ceil_div, largest_divisor
 from rknn_legalize.ir.window import Axis, window_attributes, window_of
 from rknn_legalize.legality.windows import limit_prefix
-from rknn_legalize.passes.blocks.layer import Layer
+from rknn_legalize.passes.blocks.convolution import Convolution
 from rknn_legalize.passes.blocks.maps import SHUFFLES, affordable, space_to_channels, subsample
 from rknn_legalize.passes.blocks.quantization import requantized, selection_like
 from rknn_legalize.rewrite.rules import rule
@@ -29,7 +29,7 @@ def _in_blocks(weight: np.ndarray, blocks: list[int]) -> np.ndarray:
     return weight.transpose(0, 1, 3, 5, 2, 4)
 
 
-def _stacked(layer: Layer, b: Builder, blocks: list[int], steps: list[int]) -> Tensor:
+def _stacked(layer: Convolution, b: Builder, blocks: list[int], steps: list[int]) -> Tensor:
     """A one-hot Conv of stride `steps` puts blocks of taps into channels, for a shorter kernel."""
     inner, outer = [], []
     for axis, block, step in zip(layer.axes, blocks, steps, strict=True):
@@ -56,7 +56,7 @@ def fold_stride(node: Node, target: Target, b: Builder, most: int) -> Tensor | N
     window = window_of(node)
     if window.depthwise or most not in [largest_divisor(a.stride, most) for a in window.axes]:
         return None
-    layer = Layer.of(node, b)
+    layer = Convolution.of(node, b)
     steps = [largest_divisor(axis.stride, most) for axis in layer.axes]
     blocks = [min(step, axis.kernel) for axis, step in zip(layer.axes, steps, strict=True)]
     return _stacked(layer, b, blocks, steps) if blocks != [1, 1] else None
@@ -68,7 +68,7 @@ def stack_taps(node: Node, target: Target, b: Builder, channels: int) -> Tensor 
     window = window_of(node)
     if window.depthwise or (block := channels // window.channels) < 2 or window.taps <= 2 * block:
         return None
-    layer = Layer.of(node, b)
+    layer = Convolution.of(node, b)
     longest = int(layer.axes[1].kernel >= layer.axes[0].kernel)
     blocks = [min(block, axis.kernel) if i == longest else 1 for i, axis in enumerate(layer.axes)]
     return _stacked(layer, b, blocks, [1, 1])
@@ -80,7 +80,7 @@ def frame_input(node: Node, target: Target, b: Builder, way: str) -> Tensor | No
     window = window_of(node)
     if window.group > 1 or window.dilated or max(axis.stride for axis in window.axes) < 4:
         return None
-    layer = Layer.of(node, b)
+    layer = Convolution.of(node, b)
     axes = [
         replace(axis, kernel=ceil_div(axis.kernel, axis.stride) * axis.stride)
         for axis in layer.axes
@@ -99,7 +99,7 @@ def frame_input(node: Node, target: Target, b: Builder, way: str) -> Tensor | No
 @rule("Conv", repairs=STRIDE)
 def split_stride(node: Node, target: Target, b: Builder) -> Tensor:
     """conv(x, stride m n) = conv(x, stride m)[::n]"""
-    layer = Layer.of(node, b)
+    layer = Convolution.of(node, b)
     most = target.bound(f"{limit_prefix('Conv', layer.window)}.stride")
     axes, steps = [], []
     for axis in layer.axes:
@@ -113,7 +113,7 @@ def split_stride(node: Node, target: Target, b: Builder) -> Tensor:
 @rule("Conv", repairs="conv.dilation depthwise.dilation conv.buffer depthwise.footprint")
 def fold_signal(node: Node, target: Target, b: Builder) -> Tensor | None:
     """conv1d(x, dilation d) = conv2d(x in rows of length d, a vertical kernel)"""
-    layer = Layer.of(node, b)
+    layer = Convolution.of(node, b)
     rows, axis = layer.axes
     if rows != Axis(1) or axis.stride > 1 or axis.dilation == 1:
         return None

@@ -38,7 +38,7 @@ PATIENCE, LEAST_PATIENCE = 5, 60  # for the original: times the result's build, 
 
 
 def check(job: Job, target: Target) -> Report:
-    with job.guarded(), opened(job, target) as context:
+    with job.explaining_faults(), opened(job, target) as context:
         predictions = [predicted(size, target) for size in (job, *job.others)]
         build = built_as_written(context, "the model") if job.options.builds else None
         if build:
@@ -101,7 +101,7 @@ def _searched(context: Context) -> Outcome:
         best = search(best, CutThatRuns(best))
     best = search(best, Running())
     original = _original(best)
-    if options.optimize and best.runs:
+    if best.runs:
         best = search(best, Fastest(original))
     if options.memory and best.runs:
         best = search(best, BuildWithin())
@@ -159,7 +159,7 @@ def legalize(job: Job, target: Target) -> Result:
     options = job.options
     _require_calibration(job, target)
     deploying.require_places(job)
-    with job.guarded(), opened(job, target) as context:
+    with job.explaining_faults(), opened(job, target) as context:
         if options.approximate or (options.deploy and options.data is not None):
             dequantize(job, target)
         outcome = _replayed(context, Path(options.plan)) if options.plan else _searched(context)

@@ -276,7 +276,7 @@ def test_masked_scores_do_not_stand_in_for_a_constant_part(has_weights):
         scores = s.Add(s.MatMul(rows, s.noise(16, 12) if has_weights else s.input(1, 16, 12)), mask)
         return s.Softmax(s.Concat(scores, s.noise(1, 6, 1), axis=2), axis=-1)
 
-    model, plan = sketch(draw), Plan().tuned(guards=True)
+    model, plan = sketch(draw), Plan().tuned(port_barriers=True)
     result = assemble(candidate(model, "rv1106", plan, toolkit="2.3.2").rewritten.main)
     mask = np.where(np.arange(12) < 2, -np.inf, 0).astype("f").reshape(1, 1, 12)
     feeds = feeds_for(model) | {"in1": mask}

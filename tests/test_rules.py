@@ -4,8 +4,8 @@ import pytest
 from rknn_legalize.passes import RULES
 from rknn_legalize.targets import FAMILIES, TOOLKITS
 from sketches.cases import CASES, Case
-from sketches.draws.layers import graph_model, window_model
 from sketches.draws.networks import network_model
+from sketches.draws.operators import graph_model, window_model
 from sketches.judges.harness import assert_builds, fired, legalized, ops, run
 from sketches.parts import conditional, loop, recurrent
 from sketches.sketch import evaluate, sketch

@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 from rknn_legalize import UsageError, VerificationError
 from rknn_legalize.formats.files import read
 from rknn_legalize.passes import RULES
-from rknn_legalize.passes.blocks.layer import Layer
+from rknn_legalize.passes.blocks.convolution import Convolution
 from rknn_legalize.verify.slots import Slot
 from sketches.judges.harness import fired, legalized, ops, run, shared_runtime
 from sketches.parts import conditional
@@ -121,7 +121,7 @@ def test_rule_that_trips_leaves_its_node_and_the_run_goes_on(sabotage):
 
 def test_nan_is_no_match(sabotage):
     def rewrite(node, target, b):
-        layer = Layer.of(node, b).taps((0, 1), (0, 1))
+        layer = Convolution.of(node, b).taps((0, 1), (0, 1))
         return layer.but(weight=layer.weight * np.nan).finish(b)
 
     sabotage("split-kernel", rewrite)

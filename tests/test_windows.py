@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from rknn_legalize.targets import FAMILIES
-from sketches.draws.layers import window_layer
+from sketches.draws.operators import window_layer
 from sketches.judges.harness import diagnose, legalized, ops, run
 from sketches.sketch import Sketch, sketch
 from tests import reference

@@ -20,7 +20,7 @@ def _region(seed: Node, target: Target) -> tuple[dict[Node, Layer], list[Node]]:
     seen, pending = {seed}, [seed]
     while pending:
         node = pending.pop()
-        if is_move(node):
+        if is_move(node, target):
             moves.append(node)
         elif layer := layer_of(node, target):
             layers[node] = layer

@@ -18,6 +18,7 @@ from rknn_legalize.passes.layout.layouts import (
     shape_of,
     size_of,
 )
+from rknn_legalize.targets import Target, layout_traps
 from rknn_legalize.targets.concats import MOST_RAGGED_CHANNELS, is_ragged
 
 
@@ -40,8 +41,8 @@ class Copy(Layer):
 class Pick(Copy):
     """A Slice, or a Gather by constant indices."""
 
-    def __init__(self, node: Node) -> None:
-        x = node.x
+    def __init__(self, node: Node, target: Target) -> None:
+        x, self.target = node.x, target
         if node.op == "Gather":
             self.picks = dict([picks_of(node)])
         else:
@@ -53,7 +54,7 @@ class Pick(Copy):
 
     def write(self, b: Builder, arrangement: Arrangement, maps: list[Tensor]) -> list[Tensor]:
         y = maps[0]
-        if y.behind(*RESHAPES).rank == 1:  # toolkit 2.5.0 would cut the vector itself, and loop
+        if y.behind(*RESHAPES).rank == 1 and layout_traps.VECTOR_CUT.is_avoided(self.target):
             y = barrier(b, y)
         for axis, place, run in self.places(arrangement):
             y = take(b, y, place, np.add.outer(self.picks[axis] * run, range(run)).ravel())

@@ -7,9 +7,9 @@ from rknn_legalize.ir.builder import Declined
 from rknn_legalize.ir.graph import FLOAT, Node
 from rknn_legalize.ir.operators import ELEMENTWISE, REDUCTIONS, RESHAPES, pads_of
 from rknn_legalize.ir.quantized import is_quantized
-from rknn_legalize.passes.layout import copies, layers
+from rknn_legalize.passes.layout import copies, operations
 from rknn_legalize.passes.layout.layer import Layer, computed
-from rknn_legalize.targets import Target
+from rknn_legalize.targets import Target, layout_traps
 from rknn_legalize.targets.known_forms import is_shuffle
 
 
@@ -21,15 +21,17 @@ def _is_plain(node: Node) -> bool:
 
 
 def _turns_quantized_tokens(move: Node) -> bool:
-    """The products after it keep three axes, and the toolkit can loop on a move from four."""
+    """The products after it keep three axes."""
     is_quantized_next = any(reader.kind == "QuantizeLinear" for reader in move.y.readers)
     return move.kind == "Transpose" and move.y.rank == 3 and is_quantized_next
 
 
-def is_move(node: Node) -> bool:
+def is_move(node: Node, target: Target) -> bool:
     if node.kind not in (*RESHAPES, "Transpose") or not _is_plain(node):
         return False
-    return node.x.data is None and not is_shuffle(node) and not _turns_quantized_tokens(node)
+    if _turns_quantized_tokens(node) and layout_traps.QUANTIZED_TOKENS.is_avoided(target):
+        return False
+    return node.x.data is None and not is_shuffle(node)
 
 
 def _product(node: Node, target: Target) -> Layer | None:
@@ -45,9 +47,9 @@ def _product(node: Node, target: Target) -> Layer | None:
     elif left.data is not None and left.size == math.prod(left.shape[-2:]):
         x, axis, matrix = right, -min(right.rank, 2), left.data.reshape(-1, left.shape[-1])
     else:
-        return layers.Product(node) if min(left.rank, right.rank) > 1 else None
+        return operations.Product(node, target) if min(left.rank, right.rank) > 1 else None
     is_wide = len(matrix) > target.usual_bound("tensor.channels")  # it is split first
-    return None if is_wide else layers.Linear(node, x, axis, matrix)
+    return None if is_wide else operations.Linear(node, x, axis, matrix)
 
 
 def _layer(node: Node, target: Target) -> Layer | None:
@@ -56,28 +58,28 @@ def _layer(node: Node, target: Target) -> Layer | None:
     if node.kind == "Concat":
         return copies.Join(node)
     if node.kind in ELEMENTWISE - {"BatchNormalization", "Clip"}:
-        return layers.Pointwise(node)
+        return operations.Pointwise(node, target)
     has_side_results = len(node.outputs) > 1 and node.kind != "Split"
     if computed(node.inputs) != [node.x] or has_side_results:
         return None
     match node.kind:
         case "Clip":
-            return layers.Pointwise(node)
+            return operations.Pointwise(node, target)
         case "Softmax":
-            return layers.Softmax(node, target)
+            return operations.Softmax(node, target)
         case "LogSoftmax" | "L2Norm" | "LpNormalization":
-            return layers.Norm(node, node.attrs["axis"], target)
+            return operations.Norm(node, node.attrs["axis"], target)
         case "BatchNormalization" if node.x.rank > 1:
-            return layers.Channelwise(node, 1)
+            return operations.Channelwise(node, 1)
         case "CumSum":
-            return layers.Channelwise(node, node.inputs[1].array.item())
+            return operations.Channelwise(node, node.inputs[1].array.item())
         case "LayerNormalization" | "RMSNorm":
             is_last = node.attrs.get("axis", -1) % node.x.rank == node.x.rank - 1
             gains = (x for x in node.inputs[1:] if not x.absent)
             by_column = all(x.shape[-1:] == node.x.shape[-1:] == (x.size,) for x in gains)
-            return layers.Norm(node, -1, target) if is_last and by_column else None
+            return operations.Norm(node, -1, target) if is_last and by_column else None
         case "Slice" | "Gather":
-            return copies.Pick(node)
+            return copies.Pick(node, target)
         case "Expand" | "Tile":
             return copies.Repetition(node)
         case "Split":
@@ -85,9 +87,9 @@ def _layer(node: Node, target: Target) -> Layer | None:
         case "Pad" if min(map(min, pads_of(node) or ()), default=-1) >= 0:
             return copies.Padding(node)
         case kind if kind in REDUCTIONS:
-            return layers.Reduction(node)
+            return operations.Reduction(node)
         case "Conv" | "ConvTranspose" | "MaxPool" | "AveragePool" if node.x.rank == 3:
-            return layers.Signal(node)
+            return operations.Signal(node)
     return None
 
 

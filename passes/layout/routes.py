@@ -1,7 +1,7 @@
 """A move from one layout to another, as the cheapest route of steps that are known to build."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, permutations, product
 
 import numpy as np
@@ -35,8 +35,9 @@ from rknn_legalize.passes.layout.steps import (
     Turn,
     cost_of,
     with_barriers,
+    written,
 )
-from rknn_legalize.targets import Target
+from rknn_legalize.targets import Target, layout_traps
 from rknn_legalize.targets.transposes import BATCH_TO_ROWS, CHANNELS_TO_COLUMNS
 
 KEEPING_THE_BATCH = [(BATCH, *perm) for perm in permutations((CHANNELS, HEIGHT, WIDTH))][1:]
@@ -50,13 +51,14 @@ def _as_transpose(before: Digits, after: Digits) -> tuple[list[int], list[int]]:
     return merged([digit.size for digit in before], [before.index(digit) for digit in after])
 
 
-def _single_turns(start: Layout, end: Layout) -> Iterator[Route]:
+def _single_turns(start: Layout, end: Layout, target: Target) -> Iterator[Route]:
     before, after = _order(start), _order(end)
     if len(_as_transpose(before, after)[0]) > 4:
         return
     for view in groupings(before, 4):
-        if start[CHANNELS] == end[CHANNELS] != view[CHANNELS]:
-            continue  # the toolkit would drop the Reshapes, and turn the planes
+        is_detour = start[CHANNELS] == end[CHANNELS] != view[CHANNELS]
+        if is_detour and layout_traps.PLANES_TURNED.is_avoided(target):
+            continue
         for perm in (*KEEPING_THE_BATCH, BATCH_TO_ROWS):
             if _order(tuple(view[axis] for axis in perm)) == after:
                 yield [Turn(shape_of(view), perm)]
@@ -135,30 +137,32 @@ def _swapping_routes(start: Layout, end: Layout) -> Iterator[Route]:
             yield [*first, Turn(shape_of(view), CHANNELS_TO_COLUMNS), *last]
 
 
-def _stepwise_routes(start: Layout, end: Layout) -> Iterator[Route]:
-    """Any Transpose is a few of [N, A, 1, B] to [N, B, 1, A], or of [N, A, B, C] to [N, B, A, C]"""
-    sizes, perm = _as_transpose(_order(start), _order(end))
-    matrices = [
+def matrix_turns(sizes: Sequence[int], perm: Sequence[int]) -> list[Turn]:
+    """Any Transpose is a few of [N, A, 1, B] to [N, B, 1, A]"""
+    return [
         Turn((batch, rows, 1, columns), CHANNELS_TO_COLUMNS)
         for batch, rows, columns in overtakings(sizes, perm, with_followers=True)
     ]
-    blocks = [
+
+
+def block_turns(sizes: Sequence[int], perm: Sequence[int]) -> list[Turn]:
+    """Any Transpose is a few of [N, A, B, C] to [N, B, A, C]"""
+    return [
         Turn((*outer, math.prod(sizes) // math.prod(outer)), (0, 2, 1, 3))
         for outer in overtakings(sizes, perm, with_followers=False)
     ]
-    for turns in (matrices, blocks):
-        yield [step for turn in turns for step in (Barrier(turn.view), turn, Barrier(turn.result))]
 
 
-def _routes(start: Layout, end: Layout) -> Iterator[Route]:
-    for kind in (
-        _single_turns,
-        _plain_routes,
-        _shuffling_routes,
-        _swapping_routes,
-        _stepwise_routes,
-    ):
+def between_barriers(turns: Sequence[Turn]) -> Route:
+    return [step for turn in turns for step in (Barrier(turn.view), turn, Barrier(turn.result))]
+
+
+def _routes(start: Layout, end: Layout, target: Target) -> Iterator[Route]:
+    yield from _single_turns(start, end, target)
+    for kind in (_plain_routes, _shuffling_routes, _swapping_routes):
         yield from kind(start, end)
+    for turns in (matrix_turns, block_turns):
+        yield between_barriers(turns(*_as_transpose(_order(start), _order(end))))
 
 
 @cached
@@ -189,7 +193,7 @@ def _cheapest(start: Layout, end: Layout, target: Target) -> Route:
         first = _cheapest(start, _in_order(start), target)
         return first + _cheapest(_in_order(end), end, target)
     ends = shape_of(start), shape_of(end)
-    routes = (with_barriers(route, *ends, target) for route in _routes(one, other))
+    routes = (with_barriers(route, *ends, target) for route in _routes(one, other, target))
     return min(routes, key=lambda route: cost_of(route, *ends, target))
 
 
@@ -199,6 +203,4 @@ def move_cost(start: Layout, end: Layout, target: Target) -> float:
 
 
 def moved(b: Builder, x: Tensor, start: Layout, end: Layout, target: Target) -> Tensor:
-    for step in _cheapest(start, end, target):
-        x = step.write(b, b.reshape(x, *step.view))
-    return b.reshape(x, *shape_of(end))
+    return written(b, x, _cheapest(start, end, target), shape_of(end))

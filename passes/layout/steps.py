@@ -22,7 +22,7 @@ from rknn_legalize.passes.layout.layouts import (
     cached,
     laid_out,
 )
-from rknn_legalize.targets import Target, chips
+from rknn_legalize.targets import Target, chips, layout_traps
 from rknn_legalize.targets.transposes import (
     BATCH_TO_ROWS,
     CHANNELS_TO_COLUMNS,
@@ -66,8 +66,9 @@ class Turn(NamedTuple):
         return tuple(self.view[axis] for axis in self.perm)
 
     def passes(self, target: Target) -> float:
-        if self.perm == BATCH_TO_ROWS and self.view[WIDTH] == 1:
-            return math.inf  # a third to all of them fail
+        is_column = self.perm == BATCH_TO_ROWS and self.view[WIDTH] == 1
+        if is_column and layout_traps.COLUMN_OF_BATCH.is_avoided(target):
+            return math.inf
         if not transpose_fits(self.view, self.perm, target):
             return OVERSIZE
         if _is_matrix(self) or self.perm == BATCH_TO_ROWS:
@@ -123,7 +124,7 @@ class Barrier(NamedTuple):
     """An identity layer, since the toolkit would merge two Transposes into one of many axes."""
 
     view: Shape
-    is_pool: bool = False  # the toolkit moves a batch of rows into the height across any Conv
+    is_pool: bool = False  # in place of a Conv
 
     @property
     def result(self) -> Shape:
@@ -148,10 +149,7 @@ def _is_matrix(step: Step) -> bool:
 
 
 def _absorbs_reshape(step: Step | None, own: Shape, other: Shape) -> bool:
-    """Whether the toolkit would merge the Reshape between these shapes with the step beside it.
-
-    Of a Transpose between batch and rows it then makes one of batch and channels, which fails.
-    """
+    """Whether the toolkit would merge the Reshape between these shapes with the step beside it."""
     if not isinstance(step, Turn) or step.perm != BATCH_TO_ROWS:
         return False
     if own[BATCH] > 1:
@@ -168,7 +166,7 @@ def _would_merge(one: Step | None, other: Step | None) -> bool:
 
 
 def _would_turn_a_column(one: Step | None, other: Step | None) -> bool:
-    """The toolkit moves a Transpose of the batch behind a Cut, where it fails at a width of 1."""
+    """The toolkit moves a Transpose of the batch behind a Cut."""
     is_turn = isinstance(one, Turn) and one.perm == BATCH_TO_ROWS
     return is_turn and isinstance(other, Cut) and other.result[WIDTH] == 1
 
@@ -184,17 +182,26 @@ def _would_turn_too_many_rows(one: Step | None, other: Step | None, target: Targ
 def with_barriers(route: Route, start: Shape, end: Shape, target: Target) -> Route:
     """With a Barrier wherever the toolkit would make something else of two steps."""
     result: Route = []
+    absorbing, merging, column, rows = (
+        trap.is_avoided(target)
+        for trap in (
+            layout_traps.RESHAPE_ABSORBED,
+            layout_traps.TRANSPOSES_MERGED,
+            layout_traps.COLUMN_OF_BATCH,
+            layout_traps.ROWS_TURNED,
+        )
+    )
     for one, other in pairwise((None, *route, None)):
         before = one.result if one else start
         after = other.view if other else end
-        if _absorbs_reshape(one, before, after):
+        if absorbing and _absorbs_reshape(one, before, after):
             result.append(Barrier(before))
         elif (
-            _absorbs_reshape(other, after, before)
-            or _would_merge(one, other)
-            or _would_turn_a_column(one, other)
+            (absorbing and _absorbs_reshape(other, after, before))
+            or (merging and _would_merge(one, other))
+            or (column and _would_turn_a_column(one, other))
         ):
-            result.append(Barrier(after, _would_turn_too_many_rows(one, other, target)))
+            result.append(Barrier(after, rows and _would_turn_too_many_rows(one, other, target)))
         if other:
             result.append(other)
     return result
@@ -238,3 +245,9 @@ def cost_of(route: Route, start: Shape, end: Shape, target: Target) -> float:
             beside = route[max(place - 1, 0) : place + 1]
             total += cost(_reshape_passes(before, after, beside, target), before, after)
     return total
+
+
+def written(b: Builder, x: Tensor, route: Route, end: Shape) -> Tensor:
+    for step in route:
+        x = step.write(b, b.reshape(x, *step.view))
+    return b.reshape(x, *end)

@@ -66,7 +66,7 @@ class ChipPort:
 
 
 @dataclass
-class Steps:
+class Statements:
     """Of a run at one size, as C."""
 
     condition: str
@@ -184,9 +184,9 @@ class Library:
         failure = f"{self.name.upper()}_HOST_FAILED"
         return f"if ({function}(&model->work.{function}, {arguments})) return {failure};"
 
-    def _steps(self, index: int, size: Size) -> Steps:
+    def _steps(self, index: int, size: Size) -> Statements:
         pixels = self.program.pixels
-        steps = Steps(" && ".join(f"{a.name} == {a.lengths[index]}" for a in self.free_axes))
+        steps = Statements(" && ".join(f"{a.name} == {a.lengths[index]}" for a in self.free_axes))
         given = {each.port: each.name for each in self.inputs}
         places = {each.port: each.name for each in self.outputs} | given
         parts = [part for part in (size.head, size.main, *size.tails) if part]

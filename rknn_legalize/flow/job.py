@@ -32,6 +32,7 @@ from rknn_legalize.options import Options
 from rknn_legalize.passes import RULES
 from rknn_legalize.precision.bench import Bench
 from rknn_legalize.targets import LIMITS, Target, boards
+from rknn_legalize.targets.layout_traps import LAYOUT_TRAPS
 from rknn_legalize.targets.profile import nearest_toolkit, toolkit_named
 from rknn_legalize.targets.quantized import suited_to
 from rknn_legalize.targets.settings import configured
@@ -68,7 +69,7 @@ def target_for(platform: str, options: Options) -> Target:
     target = Target.of(platform, options.precision, _release(options))
     target, known = (
         configured(target, options.config, options.precision),
-        {*LIMITS, *RULES, *TRAP_NAMES},
+        {*LIMITS, *RULES, *TRAP_NAMES, *LAYOUT_TRAPS},
     )
     if options.sizes[1:] and not boards.switches_sizes(target.family):
         raise UsageError(
@@ -109,7 +110,7 @@ class Job:
         options.validate()
         options.progress("Reading the model")
         source, notes = read(model), list[str]()
-        with cls(source, options, runtime).guarded():
+        with cls(source, options, runtime).explaining_faults():
             tidy(source, notes)
             spill(source)
         job, *others = (cls._sized(source, options, size, runtime, notes) for size in options.sizes)
@@ -134,7 +135,7 @@ class Job:
     ) -> "Job":
         def at(size: Shapes) -> Job:
             job = cls(whole.copy(), replace(options, input_shapes=size), runtime, list(notes))
-            with job.guarded():
+            with job.explaining_faults():
                 job.whole = whole
                 job.symbolic = interface.apply_options(
                     job.source, job.options, runtime.evaluate, job.notes
@@ -263,7 +264,7 @@ class Job:
         return self.data.files if "data" in vars(self) else ()
 
     @contextlib.contextmanager
-    def guarded(self) -> Iterator[None]:
+    def explaining_faults(self) -> Iterator[None]:
         """The steps assume a valid model. If one trips, onnxruntime says whose fault that is."""
         try:
             yield

@@ -32,7 +32,7 @@ def choices_of(rewritten: Rewritten, plan: Plan, target: Target) -> list[str]:
         f"{' and '.join(on_host)} on the host": bool(on_host),
         "approximated": bool(rewritten.approximations),
         **dict.fromkeys(plan.tuning.described(), True),
-        "pictures through an identity layer": plan.tuning.picture_guards,
+        "pictures through a barrier": plan.tuning.picture_barriers,
         "all in float16": precision.float16,
         "weights fitted": precision.fitted,
         "ranges fitted": bool(precision.ranges),

@@ -14,10 +14,10 @@ from rknn_legalize.precision.approximating import approximated
 from rknn_legalize.precision.bench import Bench
 from rknn_legalize.precision.equalizing import equalized, scalable_inputs
 from rknn_legalize.precision.grouping import in_groups
-from rknn_legalize.precision.guards import guarded
 from rknn_legalize.precision.outliers import split_outliers
 from rknn_legalize.precision.outputs import with_outputs_scaled
 from rknn_legalize.precision.planes import in_planes
+from rknn_legalize.precision.ports import with_port_barriers
 from rknn_legalize.precision.streams import has_streams, restreamed
 from rknn_legalize.records import Approximation
 from rknn_legalize.rewrite.decisions import Share
@@ -87,13 +87,13 @@ def _without_misfits(job: Job, parts: Parts, driver: Driver) -> Parts:
     return parts
 
 
-def _guarded(job: Job, parts: Parts, driver: Driver) -> Parts:
-    if not driver.plan.tuning.guards:
+def _with_port_barriers(job: Job, parts: Parts, driver: Driver) -> Parts:
+    if not driver.plan.tuning.port_barriers:
         return parts
     graph = parts.main
     real = [tensor for tensor in graph.inputs if tensor.dtype == FLOAT]
-    inputs = real if driver.plan.tuning.picture_guards else scalable_inputs(graph, job.pixels)
-    driver.run(main := guarded(graph, inputs, driver.evaluate))
+    inputs = real if driver.plan.tuning.picture_barriers else scalable_inputs(graph, job.pixels)
+    driver.run(main := with_port_barriers(graph, inputs, driver.evaluate))
     return replace(parts, main=main)
 
 
@@ -132,7 +132,7 @@ def _in_groups(job: Job, parts: Parts, driver: Driver) -> Parts:
 
 
 LEGALIZING = (_restreamed, _with_outliers_split, _shared_with_host, _legalized, _without_misfits)
-TUNING = (_equalized, _in_groups, _in_planes, _with_outputs_scaled, _guarded)
+TUNING = (_equalized, _in_groups, _in_planes, _with_outputs_scaled, _with_port_barriers)
 
 
 def with_approximations(
@@ -153,7 +153,7 @@ def finished(parts: Parts, driver: Driver) -> Graph:
 
 
 def _separate_outputs(graph: Graph, driver: Driver) -> None:
-    """Each repeated output gets an identity layer, after that of the one before it."""
+    """Each repeated output gets a barrier, after that of the one before it."""
     if not driver.target.enforces("model.repeated_output") or not repeated_outputs(graph):
         return
     declared, latest = graph.outputs, dict[Tensor, Tensor]()

@@ -32,6 +32,7 @@ class Decision:
     nested: tuple[Choice, ...]  # those that then legalized the replacement
     tensors: tuple[str, ...]  # of the original, which the replacement now computes
     needed: bool  # false if it only folds, fuses or saves time
+    is_dearer: bool = False  # than what it replaced, by the estimate
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ class Tuning:
     output_scales: bool = False  # a scale and an offset for each channel of an output
     groups: tuple[tuple[str, int], ...] = ()  # layers, by origin, with so many scales for channels
     on_all_samples: bool = False  # whether those that judge set its factors too
-    guards: bool = False  # an identity at each port, which stays int8 beside a 16-bit layer
-    picture_guards: bool = False  # at pictures too, whose first layer then loses its narrow path
+    port_barriers: bool = False  # so that a port stays int8 beside a 16-bit layer
+    picture_barriers: bool = False  # at pictures too, whose first layer then loses its narrow path
 
     @property
     def reads_data(self) -> bool:

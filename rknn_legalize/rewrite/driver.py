@@ -46,6 +46,7 @@ class Draft:
     alternatives: list[Choice] = field(default_factory=list)
     broken: list[Violation] = field(default_factory=list)
     cost: float = 0
+    is_dearer: bool = False
 
     def discard(self) -> None:
         self.holder.release()
@@ -111,16 +112,18 @@ class Driver:
         return changed
 
     def _lay_out_regions(self, graph: Graph, rule: Rule) -> bool:
-        changed, left_alone, plan = False, set[Node](), self.plan
+        """A dearer form is taken too, since only a build can show that the region does without."""
+        changed, left_alone = False, set[Node]()
         for node in graph.nodes():
             is_open = node.alive and node not in left_alone
-            found = form_violations(node, self.target) if is_open else []
-            region = (
-                rule.region(node, self.target) if found and (plan.barred or plan.undone) else []
-            )
-            if any(plan.why_barred(Choice(each.origin, rule.id)) for each in region):
+            if not is_open or not (found := form_violations(node, self.target)):
+                continue
+            region = list(dict.fromkeys(rule.region(node, self.target)))
+            if any(self.plan.why_barred(Choice(each.origin, rule.id)) for each in region):
                 left_alone.update(region)
-            elif found and (draft := self.draft(node, rule, 0)):
+            elif draft := self.draft(node, rule, 0):
+                before, after = (replacement_cost(e, self.target) for e in (region, draft.nodes))
+                draft.is_dearer = before < CLEAR_GAIN * after
                 self.commit(node, draft, _reason(found), found)
                 changed = True
         return changed
@@ -352,8 +355,9 @@ class Driver:
         extra = draft.rule.optional or draft.rule.stage in ("repair", "optimize")
         needed = needed or bool(found) or not extra
         nested = tuple(dict.fromkeys(draft.nested))
+        others = tuple(draft.alternatives)
         self.decisions.append(
-            Decision(draft.choice, tuple(draft.alternatives), nested, named, needed)
+            Decision(draft.choice, others, nested, named, needed, draft.is_dearer)
         )
         before = surroundings(node) if reason else {}
         last = draft.holder.inputs[0].producer

@@ -60,7 +60,7 @@ def _with_finer_ports(candidate: Candidate) -> Plan:
     if signals and plan.head >= Share.CHEAP and at_signals < enough:
         plan = plan.tuned(planes=True)
     if pictures and context.may_widen and at_pictures < enough:
-        plan = plan.tuned(picture_guards=True)
+        plan = plan.tuned(picture_barriers=True)
     return plan
 
 
@@ -97,15 +97,15 @@ class InInt8(Accurate):
         options, target = context.job.options, context.target
         if context.may_widen and target.wide_type == "float16":
             yield [first.plan.quantized(float16=True)]
-        tuned, guards = self._tuned(progress.best), context.may_widen and target.has_int8_ports
+        tuned, barriers = self._tuned(progress.best), context.may_widen and target.has_int8_ports
         if first.program.recipe.mix is None:  # its layers cannot have a scale or a type each
-            yield [tuned.plan.tuned(guards=guards)]
+            yield [tuned.plan.tuned(port_barriers=barriers)]
             return
         may_fit = {"quantized_algorithm", "quantized_method"}.isdisjoint(options.config)
         is_far = tuned.estimate.worst < options.goal - WITHIN_REACH and not options.metric
         skips_builds, finer = is_far and context.may_widen, _with_finer_ports(tuned)
         forms = [finer] if skips_builds or finer == tuned.plan else [tuned.plan, finer]
-        for plan in (each.tuned(guards=guards) for each in forms):
+        for plan in (each.tuned(port_barriers=barriers) for each in forms):
             fitted = [plan.quantized(fitted=True)] if may_fit and not skips_builds else []
             yield [each for each in (plan, *fitted) if each != first.plan]
             self._note_base(progress)

@@ -1,4 +1,4 @@
-"""--optimize with the compiler: its own choice of form for each of the costliest layers."""
+"""The forms that the compiler finds fastest."""
 
 import math
 from dataclasses import dataclass
@@ -54,16 +54,26 @@ class FastestLayers(Goal):
 
 @dataclass
 class Fastest(Goal):
+    """No slower than an original that runs, and with --optimize the fastest in each layer."""
+
     original: Build | None
     subject = "a faster form"
 
+    def _is_outrun(self, candidate: Candidate) -> bool:
+        compiler, original = candidate.context.compiler, self.original
+        if not original or not original.runs_on(compiler.target):
+            return False
+        return compiler.cost(original) < compiler.cost(candidate.build)
+
     def proposals(self, progress: Progress) -> Proposals:
-        if (cheapened := search(progress.best, FastestLayers())) is not progress.best:
+        optimizes = progress.best.context.job.options.optimize
+        if optimizes and (cheapened := search(progress.best, FastestLayers())) is not progress.best:
             yield [cheapened.plan]
-        compiler, original = progress.best.context.compiler, self.original
-        if original and original.runs_on(compiler.target):
-            if compiler.cost(original) < compiler.cost(progress.best.build):
-                yield [progress.best.plan.without_extras()]
+        dearer = [each.taken for each in progress.best.rewritten.driver.decisions if each.is_dearer]
+        if dearer and self._is_outrun(progress.best):
+            yield [progress.best.plan.barring(dearer, "the compiler finds it slower")]
+        if optimizes and self._is_outrun(progress.best):
+            yield [progress.best.plan.without_extras()]
 
     def admitted(self, candidate: Candidate) -> Candidate | None:
         return verified_if_it_fits(candidate)

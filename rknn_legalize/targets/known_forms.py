@@ -12,7 +12,7 @@ from rknn_legalize.ir.operators import (
     permutation_of,
     reduced_axes,
 )
-from rknn_legalize.targets import Target, chips, forms
+from rknn_legalize.targets import Target, chips, forms, layout_traps
 from rknn_legalize.targets.transposes import BATCH_TO_ROWS, transpose_fits
 from rknn_legalize.targets.violation import Violation
 
@@ -75,9 +75,8 @@ def has_softmax_along_width(target: Target) -> bool:
 
 
 def takes_norms(shape: tuple[int, ...], target: Target) -> bool:
-    """A norm's sums may become Convs, and toolkit 2.5.0 moves the batch of those into the rows."""
-    is_batch_of_rows = shape[0] > 1 == shape[2]
-    return not is_batch_of_rows or transpose_fits(shape, BATCH_TO_ROWS, target)
+    may_be_turned = shape[0] > 1 == shape[2] and layout_traps.NORM_OF_ROWS.is_avoided(target)
+    return not may_be_turned or transpose_fits(shape, BATCH_TO_ROWS, target)
 
 
 def _is_known(node: Node, target: Target) -> bool:

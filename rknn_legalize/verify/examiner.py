@@ -1,7 +1,7 @@
 """Finds out why two models differ on a sample: by a fault, or by what any rounding would do.
 
-Three runs tell. The original shows what each step, such as Equal or ArgMax, was given. The result
-runs with its steps given the same, so that a tipped step hides nothing behind it. And the original
+Three runs tell. The original shows what each test, such as Equal or ArgMax, was given. The result
+runs with its tests given the same, so that a tipped test hides nothing behind it. And the original
 runs with noise in the last places of every tensor, which shows how far rounding alone moves it.
 """
 
@@ -16,7 +16,7 @@ from rknn_legalize.verify.pair import Pair
 from rknn_legalize.verify.probes import forced_name, noise_feed, produced, with_noise, with_probes
 from rknn_legalize.verify.runtime import Runtime
 from rknn_legalize.verify.slots import Gap, Slot, over_peaks
-from rknn_legalize.verify.ties import Step, tipped
+from rknn_legalize.verify.ties import ExactTest, tipped
 
 NOISY_RUNS = 4
 MARGIN = 16  # between an error and the noise's effect; the property test needs no less
@@ -35,7 +35,7 @@ class Fault:
 
 @dataclass
 class Examined:
-    gaps: dict[str, Gap]  # with the steps given the original's values
+    gaps: dict[str, Gap]  # with the tests given the original's values
     unstable: list[str] = field(default_factory=list)  # which rounding alone moves as far
     tipped: int = 0  # near ties
     fault: Fault | None = None
@@ -44,7 +44,7 @@ class Examined:
 class Examiner:
     def __init__(self, pair: Pair, runtime: Runtime, stack: ExitStack, pins: list[str]) -> None:
         self.pair = pair
-        operands = dict.fromkeys(name for step in pair.steps for name in step.inputs)
+        operands = dict.fromkeys(name for test in pair.tests for name in test.inputs)
         self.given = [name for name in operands if name in pair.shared and pair.is_real(name)]
         self.names = pair.in_order({*pair.compared, *self.given})
         pinned = {name: pair.types[name] for name in pins}
@@ -89,26 +89,26 @@ class Examiner:
         if wrong := next((name for name in off if name not in found.unstable), None):
             found.fault = self.difference(wrong, gaps, tolerance, kind)
             return found
-        for step in self.pair.steps:
-            if any(name in self.given and gaps[name].error for name in step.inputs):
-                verdict = tipped(step, *self.operands(step))
+        for test in self.pair.tests:
+            if any(name in self.given and gaps[name].error for name in test.inputs):
+                verdict = tipped(test, *self.operands(test))
                 found.tipped += verdict.values
                 if (
                     verdict.destroyed
-                    and not set(step.inputs) & set(found.unstable)
+                    and not set(test.inputs) & set(found.unstable)
                     and not found.fault
                 ):
-                    message = f'exact ties at {step.op} "{step.output}" are lost on {kind}'
+                    message = f'exact ties at {test.op} "{test.output}" are lost on {kind}'
                     found.fault = Fault(
-                        step.output, message, [self.changed_before(step.output, gaps)]
+                        test.output, message, [self.changed_before(test.output, gaps)]
                     )
         return found
 
-    def operands(self, step: Step) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        known = {name: self.pair.types[name].data for name in step.inputs}
-        want = known | self.original.fetch(name for name in step.inputs if known[name] is None)
-        got = want | self.result.fetch(name for name in step.inputs if name in self.given)
-        return [np.asarray(want[n]) for n in step.inputs], [np.asarray(got[n]) for n in step.inputs]
+    def operands(self, test: ExactTest) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        known = {name: self.pair.types[name].data for name in test.inputs}
+        want = known | self.original.fetch(name for name in test.inputs if known[name] is None)
+        got = want | self.result.fetch(name for name in test.inputs if name in self.given)
+        return [np.asarray(want[n]) for n in test.inputs], [np.asarray(got[n]) for n in test.inputs]
 
     def changed_before(self, name: str, gaps: dict[str, Gap]) -> list[str]:
         """The tensors that lead to this one, short of those that are equal in every bit."""

@@ -15,7 +15,7 @@ from rknn_legalize.formats.tidy import opset_of
 from rknn_legalize.ir.graph import Tensor
 from rknn_legalize.ir.operators import MICROSOFT, attribute_value, defaults_of
 from rknn_legalize.verify.probes import produced
-from rknn_legalize.verify.ties import STEPS, Step
+from rknn_legalize.verify.ties import TESTS, ExactTest
 
 
 def is_custom(node: NodeProto) -> bool:
@@ -55,10 +55,10 @@ class Pair:
         return bool(tensor and tensor.static and tensor.data is None and tensor.dtype in ("f", "d"))
 
     @cached_property
-    def steps(self) -> list[Step]:
+    def tests(self) -> list[ExactTest]:
         found, opset = [], opset_of(self.reference.model)
         for node in self.reference.model.graph.node:
-            if node.op_type in STEPS and not node.domain:
+            if node.op_type in TESTS and not node.domain:
                 attrs = defaults_of(node.op_type, opset) | {
                     a.name: attribute_value(a) for a in node.attribute
                 }
@@ -69,7 +69,9 @@ class Pair:
                 )
                 if result and not between_floats:
                     found.append(
-                        Step(node.op_type, attrs, list(filter(None, node.input)), node.output[0])
+                        ExactTest(
+                            node.op_type, attrs, list(filter(None, node.input)), node.output[0]
+                        )
                     )
         return found
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rknn_legalize.ir.facts import EXACT_TESTS
 
-STEPS = EXACT_TESTS.union(
+TESTS = EXACT_TESTS.union(
     "QuantizeLinear DynamicQuantizeLinear NonMaxSuppression NonZero ThresholdedRelu Shrink".split()
 )
 NEAR = 16  # last places. By chance, a value is 32 times likelier to be this near a tie than on it
@@ -21,7 +21,7 @@ _ORDERS = {
 _ROUNDINGS = {"Floor": np.floor, "Ceil": np.ceil, "Cast": np.trunc, "Round": np.rint}
 
 
-class Step(NamedTuple):
+class ExactTest(NamedTuple):
     op: str
     attrs: dict[str, Any]
     inputs: list[str]
@@ -29,42 +29,42 @@ class Step(NamedTuple):
 
 
 class Tipped(NamedTuple):
-    values: int  # that the step decided otherwise
+    values: int  # that the test decided otherwise
     destroyed: bool  # whether the original had exact ties there, and not by chance
 
 
 def _decide(
-    step: Step, operands: Sequence[np.ndarray]
+    test: ExactTest, operands: Sequence[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """What the step decides, and for each decision the value and its nearest threshold."""
+    """What the test decides, and for each decision the value and its nearest threshold."""
     x = operands[0]
-    if step.op in _ORDERS:
-        return _ORDERS[step.op](x, operands[1]), x, operands[1]
-    if step.op in ("Sign", "NonZero") or step.attrs.get("to") == 9:  # a Cast to bool
+    if test.op in _ORDERS:
+        return _ORDERS[test.op](x, operands[1]), x, operands[1]
+    if test.op in ("Sign", "NonZero") or test.attrs.get("to") == 9:  # a Cast to bool
         return np.sign(x), x, np.zeros_like(x)
-    if step.op in _ROUNDINGS:
-        threshold = np.floor(x) + 0.5 if step.op == "Round" else np.rint(x)
-        return _ROUNDINGS[step.op](x), x, threshold
-    if step.op in ("ThresholdedRelu", "Shrink"):
-        threshold = np.float32(step.attrs.get("alpha", step.attrs.get("lambd")))
+    if test.op in _ROUNDINGS:
+        threshold = np.floor(x) + 0.5 if test.op == "Round" else np.rint(x)
+        return _ROUNDINGS[test.op](x), x, threshold
+    if test.op in ("ThresholdedRelu", "Shrink"):
+        threshold = np.float32(test.attrs.get("alpha", test.attrs.get("lambd")))
         return np.abs(x) > threshold, np.abs(x), np.asarray(threshold)
-    if step.op == "Mod":
+    if test.op == "Mod":
         return np.floor(x / operands[1]), x, np.rint(x / operands[1]) * operands[1]
-    if step.op in ("ArgMax", "ArgMin", "Hardmax", "TopK") and x.ndim:
-        largest = step.op != "ArgMin" and step.attrs.get("largest", 1)
-        rows = np.moveaxis(-x if largest else x, step.attrs["axis"], -1)
-        count = int(operands[1].item()) if operands[1:] else step.attrs.get("k", 1)
-        last_wins = step.attrs.get("select_last_index")
+    if test.op in ("ArgMax", "ArgMin", "Hardmax", "TopK") and x.ndim:
+        largest = test.op != "ArgMin" and test.attrs.get("largest", 1)
+        rows = np.moveaxis(-x if largest else x, test.attrs["axis"], -1)
+        count = int(operands[1].item()) if operands[1:] else test.attrs.get("k", 1)
+        last_wins = test.attrs.get("select_last_index")
         order = np.argsort(rows[..., ::-1] if last_wins else rows, kind="stable")[..., : count + 1]
         best = np.sort(rows)[..., : count + 1]
         return order[..., :-1], best[..., :-1], best[..., 1:]
     return None
 
 
-def tipped(step: Step, want: Sequence[np.ndarray], got: Sequence[np.ndarray]) -> Tipped:
-    """For the step's operands in the original and in the result."""
+def tipped(test: ExactTest, want: Sequence[np.ndarray], got: Sequence[np.ndarray]) -> Tipped:
+    """For the test's operands in the original and in the result."""
     with np.errstate(all="ignore"):
-        if not (before := _decide(step, want)) or not (after := _decide(step, got)):
+        if not (before := _decide(test, want)) or not (after := _decide(test, got)):
             return Tipped(0, False)
         changed = before[0] != after[0]
         _, value, threshold = before

@@ -5,7 +5,7 @@ They are made to expose rewrites that are exact in algebra but not in floats.
 
 import numpy as np
 
-from sketches.draws.layers import random_step
+from sketches.draws.operators import random_step
 from sketches.sketch import OLDEST_RUNTIME, Sketch, evaluate
 
 LOWEST = float(np.finfo("f").min)

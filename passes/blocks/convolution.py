@@ -23,7 +23,7 @@ def planar_axes(node: Node) -> tuple[Axis, ...]:
 
 
 @dataclass(frozen=True)
-class Layer:
+class Convolution:
     """Pads may be negative here, which crops. `emit` turns that into Slices."""
 
     node: Node
@@ -34,14 +34,14 @@ class Layer:
     group: int
 
     @classmethod
-    def of(cls, node: Node, b: Builder) -> Layer:
+    def of(cls, node: Node, b: Builder) -> Convolution:
         require(all(map(is_constant, node.inputs[1:])), "the weights are not constant")
         axes, weight = planar_axes(node), dequantized(node.inputs[1])
         weight = weight.reshape(*weight.shape[:2], *(axis.kernel for axis in axes))
         x = requantized(b, as_map(b, node.x), node.x)
         return cls(node, x, weight, node.input(2), axes, node.attrs["group"])
 
-    def but(self, **changes: Any) -> Layer:
+    def but(self, **changes: Any) -> Convolution:
         return replace(self, **changes)
 
     @property
@@ -56,11 +56,11 @@ class Layer:
     def window(self) -> Window:
         return Window(self.axes, self.channels, self.filters, self.group)
 
-    def taps(self, rows: tuple[int, int], columns: tuple[int, int]) -> Layer:
+    def taps(self, rows: tuple[int, int], columns: tuple[int, int]) -> Convolution:
         axes = (self.axes[0].taps(*rows), self.axes[1].taps(*columns))
         return self.but(weight=self.weight[:, :, slice(*rows), slice(*columns)], axes=axes)
 
-    def reading(self, x: Tensor, **changes: Any) -> Layer:
+    def reading(self, x: Tensor, **changes: Any) -> Convolution:
         pairs = zip(self.axes, x.shape[2:], strict=True)
         return self.but(x=x, axes=tuple(replace(a, size=size, **changes) for a, size in pairs))
 

@@ -39,7 +39,7 @@ def _without_constant_parts(copy: Copy, concat: Node) -> list[Tensor] | None:
     return [b.Add(masked, np.concatenate(added, axis))]
 
 
-def guarded(graph: Graph, inputs: Collection[Tensor], evaluate: Evaluate) -> Graph:
+def with_port_barriers(graph: Graph, inputs: Collection[Tensor], evaluate: Evaluate) -> Graph:
     """LeakyRelu(x, 1) = x at these inputs and at the outputs.
 
     The toolkit keeps it, so the port stays int8, and fuses it where both sides are int8.

@@ -29,7 +29,7 @@ from rknn_legalize.passes.layout.layouts import (
     shape_of,
     size_of,
 )
-from rknn_legalize.targets import Target, chips
+from rknn_legalize.targets import Target, chips, layout_traps
 from rknn_legalize.targets.known_forms import has_softmax_along_width, takes_norms
 
 LARGEST_BATCH = 4  # of a Conv; each map of a batch rounds its positions up, and has its commands
@@ -38,7 +38,6 @@ MOST_ORDERS = 24  # of a batch: all, for heads in windows of three axes
 
 
 def _divisor_of_scores(node: Node) -> float | None:
-    """The toolkit's layer of attention can fail on a Div before a mask, but takes a Mul."""
     if node.op != "Div" or node.y.dtype != FLOAT or node.tested:
         return None
     product = node.x.behind("Transpose", *RESHAPES).made_by("MatMul")
@@ -49,8 +48,8 @@ def _divisor_of_scores(node: Node) -> float | None:
 class Pointwise(Layer):
     """Activations and arithmetic. Along each axis of the map, an operand is whole or broadcast."""
 
-    def __init__(self, node: Node) -> None:
-        operands = computed(node.inputs)
+    def __init__(self, node: Node, target: Target) -> None:
+        operands, self.target = computed(node.inputs), target
         self.stays_with_its_source = len(operands) == 1
         super().__init__(
             node, operands, [x.shape_at_rank(node.y.rank) for x in (*operands, node.y)], ()
@@ -70,10 +69,11 @@ class Pointwise(Layer):
             return [b.Mul(maps[0], -1.0)]
         if self.node.op == "Add" and self.node.x is self.node.inputs[1]:
             return [b.Mul(maps[0], 2.0)]
-        if divisor := _divisor_of_scores(self.node):
+        divisor = _divisor_of_scores(self.node)
+        if divisor and layout_traps.DIVIDED_SCORES.is_avoided(self.target):
             return [b.Mul(maps[0], 1 / divisor)]
         both_broadcast = len(maps) > 1 and all(x.size < self.node.y.size for x in maps)
-        if both_broadcast:  # the compiler crashes, unless each has all the channels
+        if both_broadcast and layout_traps.BOTH_BROADCAST.is_avoided(self.target):
             channels = size_of(arrangement[CHANNELS])
             ones = np.ones((channels, 1))
             maps = [
@@ -169,10 +169,7 @@ def _is_softmax(x: Tensor) -> bool:
 
 
 def _has_ragged_rows(left: Tensor) -> bool:
-    """Whether its rows were channels, whose heads a Reshape parts in the middle of a block.
-
-    The toolkit would merge that Reshape with the Transposes of the product, on the CPU.
-    """
+    """Whether its rows were channels, whose heads a Reshape parts in the middle of a block."""
     turn = left.made_by("Transpose")
     parting = turn.x.made_by(*RESHAPES) if turn else None
     if not parting or parting.x.rank != 4:
@@ -184,7 +181,7 @@ def _has_ragged_rows(left: Tensor) -> bool:
 
 
 def _is_a_scaled_part(right: Tensor) -> bool:
-    """As the keys of a fused layer are. A toolkit may raise as it moves the scale past the cut."""
+    """As the keys of a fused layer are."""
     step = right.behind(*RESHAPES).made_by("Add", "Sub", "Mul", "Div")
     scaled = step and with_constant(step)
     return bool(scaled and scaled[0].made_by("Slice", "Split"))
@@ -198,13 +195,13 @@ class Product(Layer):
     factor, so one in second place changes places: A B = (B' A')'.
     """
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, target: Target) -> None:
         *_, rows, columns = node.y.shape
-        depth = node.x.shape[-1]
+        depth, self.target = node.x.shape[-1], target
         planes = (rows, depth, 1), (1, depth, columns), (rows, 1, columns)
         batches = (x.shape_at_rank(node.y.rank)[:-2] for x in (*node.inputs, node.y))
         left, right, result = ((*one, *other) for one, other in zip(batches, planes, strict=True))
-        if _is_softmax(node.inputs[1]):
+        if _is_softmax(node.inputs[1]) and layout_traps.SOFTMAX_SECOND.is_avoided(target):
             super().__init__(node, node.inputs[::-1], [right, left, result], ())
         else:
             super().__init__(node, list(node.inputs), [left, right, result], ())
@@ -239,17 +236,18 @@ class Product(Layer):
         return iter(self.choices(0, plain(self.shapes[0])))
 
     def write(self, b: Builder, arrangement: Arrangement, maps: list[Tensor]) -> list[Tensor]:
-        left, right = maps
-        # The toolkit fails to make its one layer of attention, if a part of it is a constant.
+        (left, right), target = maps, self.target
         has_constant = left.data is not None or right.data is not None
+        parts_attention = has_constant and layout_traps.CONSTANT_IN_ATTENTION.is_avoided(target)
+        is_ragged = _has_ragged_rows(left) and layout_traps.RAGGED_HEADS.is_avoided(target)
         weighs_values = _is_softmax(left)
-        if (has_constant and weighs_values) or _has_ragged_rows(left):
+        if (parts_attention and weighs_values) or is_ragged:
             left = barrier(b, left)
-        if _is_a_scaled_part(right):
+        if _is_a_scaled_part(right) and layout_traps.SCALED_PART.is_avoided(target):
             right = barrier(b, right)
         y = b.MatMul(b.transpose(left, 0, 2, 3, 1), b.transpose(right, 0, 2, 1, 3))
         y = b.transpose(y, 0, 3, 1, 2)
-        return [barrier(b, y) if has_constant and not weighs_values else y]
+        return [barrier(b, y) if parts_attention and not weighs_values else y]
 
 
 class Reduction(Layer):

@@ -1,4 +1,4 @@
-"""Identity layers that keep the toolkit from merging what it would fail on."""
+"""Barriers: identity layers that keep the toolkit from merging what it would fail on."""
 
 import math
 from functools import partial
@@ -17,11 +17,11 @@ from rknn_legalize.targets.traps.patterns import modulated_norm, shared_factor
 def keep_pieces_apart(node: Node, target: Target, b: Builder) -> Tensor:
     """Concat(a, b) = Concat(a, 1 b), or the toolkit makes a Gather of the moves around it"""
     reshaped = [x for x in dict.fromkeys(node.inputs) if x.made_by(*RESHAPES)]
-    shielded = {x: barrier(b, x, firm=not values_of(x).masked) for x in reshaped}
-    if not shielded:
+    parted = {x: barrier(b, x, firm=not values_of(x).masked) for x in reshaped}
+    if not parted:
         smallest = min(node.inputs, key=lambda tensor: tensor.size)
-        shielded[smallest] = barrier(b, smallest)
-    return b.copy(node, *(shielded.get(x, x) for x in node.inputs))[0]
+        parted[smallest] = barrier(b, smallest)
+    return b.copy(node, *(parted.get(x, x) for x in node.inputs))[0]
 
 
 @rule("Concat", repairs="optimizer.pattern")
@@ -51,8 +51,8 @@ def isolate_layer(node: Node, target: Target, b: Builder) -> list[Tensor] | None
     norm = modulated_norm(node) if node.op in ("Add", "Mul") else None
     operand = norm or next(x for x in node.inputs if x.data is None)
     is_move = node.op in ("Expand", *RESHAPES)  # which the toolkit takes across a plain barrier
-    shielded = barrier(b, operand, firm=is_move and not values_of(operand).masked)
-    return b.copy(node, *(shielded if x is operand else x for x in node.inputs))
+    parted = barrier(b, operand, firm=is_move and not values_of(operand).masked)
+    return b.copy(node, *(parted if x is operand else x for x in node.inputs))
 
 
 @rule("Concat", repairs="optimizer.repeat")
