@@ -13,7 +13,7 @@ from rknn_legalize.ir.window import WINDOW_OPS, Axis, window_attributes, window_
 from rknn_legalize.legality.sizes import LAYERS, blocks_beside_sum, has_heads
 from rknn_legalize.passes.blocks.maps import MAX_PIECES, MODERATE_WIDTH, barrier, over_channels
 from rknn_legalize.passes.blocks.patterns import with_constant
-from rknn_legalize.passes.layout.layouts import HEIGHT, WIDTH
+from rknn_legalize.passes.layout import layouts
 from rknn_legalize.passes.layout.steps import Cut, written
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target, chips, traps
@@ -81,7 +81,7 @@ def transpose_by_rows(node: Node, target: Target, b: Builder) -> Tensor | None:
     if list(node.attrs.get("perm", ())) != [0, 1, 3, 2] or min(node.x.shape[2:]) > MAX_ROWS:
         return None
     n, c, h, w = node.x.shape
-    cut = Cut((n, c, h * w, 1), h, HEIGHT) if h < w else Cut(node.x.shape, w, WIDTH)
+    cut = Cut((n, c, h * w, 1), h, layouts.HEIGHT) if h < w else Cut(node.x.shape, w, layouts.WIDTH)
     return written(b, node.x, [cut], node.y.shape)
 
 
