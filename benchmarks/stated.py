@@ -24,13 +24,13 @@ def on_fresh_data(result: Result, model: Path, fresh: Any, options: dict[str, An
     """The same measure, on all of them. A clip runs from its start, in a closed loop."""
     with Runtime() as runtime, result.simulator() as simulated:
         job = Job.load(model, Options.of(options | {"data": fresh}), runtime)
-        samples, states = list(job.samples), job.options.states
+        samples, states = list(job.samples), job.feedback.pairs
         runs = [[samples[step] for step in clip] for clip in job.data.clips]
         with job.original() as original:
             exact = list(map(original, samples))
         known = (part for part in output_parts(job) if part.output not in states.values())
         scorer = Scorer.of([each for part in known for each in by_spread(part, exact)], exact)
-        judged = ValidationSet(runs, states, exact, scorer)
+        judged = ValidationSet(runs, job.feedback, exact, scorer)
         return min(score.decibels for score in judged.scores(judged.answers(simulated)).values())
 
 

@@ -1,11 +1,13 @@
-"""Reads and writes at constant indices: GatherND, GatherElements and the Scatters."""
+"""Reads and writes at indices: GatherND, GatherElements and the Scatters."""
 
 import math
 
 import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
-from rknn_legalize.ir.graph import Node, Tensor
+from rknn_legalize.ir.facts import values_of
+from rknn_legalize.ir.graph import FLOAT, Node, Tensor
+from rknn_legalize.ir.writes import row_write
 from rknn_legalize.passes.blocks.maps import affordable, take
 from rknn_legalize.passes.blocks.patterns import picks_of
 from rknn_legalize.rewrite.rules import rule
@@ -100,6 +102,21 @@ def scatter_as_concat(node: Node, target: Target, b: Builder) -> Tensor:
                 return _picked(b, b.concat([x, b.reshape(updates, *shape)], axis), moved)
     both = b.concat([b.reshape(each, 1, -1, 1, 1) for each in (x, updates)], 1)
     return _picked(b, both, sources)
+
+
+@rule("ScatterND", "ScatterElements", stage="collapse")
+def write_row_by_blending(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """x[i] = u is x (1 - h) + u h, where h is the row of an identity matrix that i picks"""
+    if node.y.dtype != FLOAT or not (write := row_write(node, b.evaluate)):
+        return None
+    require(values_of(write.whole).finite and values_of(write.row).finite, "it may not be finite")
+    shape, axis = write.whole.shape, write.axis
+    affordable(shape[axis], shape[axis])
+    along = [size if a == axis else 1 for a, size in enumerate(shape)]
+    one_hot = np.eye(shape[axis], dtype=FLOAT)[write.places]
+    here, elsewhere = (b.reshape(b.Gather(e, write.offset), *along) for e in (one_hot, 1 - one_hot))
+    row = b.reshape(write.row, *shape[:axis], 1, *shape[axis + 1 :])
+    return b.Add(b.Mul(write.whole, elsewhere), b.Mul(row, here))
 
 
 @rule("Concat", stage="simplify")

@@ -13,6 +13,7 @@ from typing import Any, TypedDict
 from rknn_legalize.errors import UsageError, unknown
 
 DEFAULT_ACCURACY = 24.0  # dB; docs/accuracy.md says what it means for boxes and decisions
+LEAST_LENGTH = 4  # of a cache, whose graph is traced at two positions
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
@@ -22,6 +23,12 @@ class LongStep(str):
 
 def _are_shapes(given: Any) -> bool:
     return any(isinstance(each, Iterable) for each in given)
+
+
+def _shapes_in(given: Any) -> list[list[int]]:
+    """One number is the length of a symbolic size."""
+    shape = given if isinstance(given, Iterable) else [given]
+    return [list(map(index, each)) for each in (shape if _are_shapes(shape) else [shape])]
 
 
 def _as_list(value: Any) -> Any:
@@ -89,6 +96,8 @@ class Keywords(TypedDict, total=False):
     script: str | Path | None
     sdk: str | Path | None
     plan: str | Path | None
+    max_length: int | None
+    nms: bool
 
 
 @dataclass(frozen=True)
@@ -134,6 +143,8 @@ class Options:
     script: str | Path | None = None
     sdk: str | Path | None = None
     plan: str | Path | None = None
+    max_length: int | None = None
+    nms: bool = False
 
     @property
     def goal(self) -> float:
@@ -165,12 +176,7 @@ class Options:
     def sizes(self) -> list[dict[str, list[int]]]:
         """The shapes of the inputs at each size, the largest first."""
         try:
-            listed = {
-                name: [
-                    list(map(index, each)) for each in (given if _are_shapes(given) else [given])
-                ]
-                for name, given in self.input_shapes.items()
-            }
+            listed = {name: _shapes_in(given) for name, given in self.input_shapes.items()}
         except TypeError:
             raise UsageError(
                 "an input's shape is a list of whole numbers, or a list of such"
@@ -245,6 +251,10 @@ class Options:
             raise UsageError("--accuracy and a metric judge a build: give --rknn or --deploy")
         if self.accuracy is not None and (self.metric or not 0 < self.accuracy <= 100):
             raise UsageError("give either --accuracy, above 0 and up to 100 dB, or a metric")
+        if self.max_length is not None and self.max_length < LEAST_LENGTH:
+            raise UsageError(f"--max-length must be {LEAST_LENGTH} or more")
+        if self.max_length and (self.inputs or self.sizes[1:]):
+            raise UsageError("--max-length goes with neither --inputs nor several sizes")
         if self.hop is not None and self.hop < 1:
             raise UsageError("--hop must be positive")
         for name in ("mean", "std"):

@@ -10,10 +10,12 @@ from rknn_legalize.flow.candidate import Candidate
 from rknn_legalize.flow.checking import predicted
 from rknn_legalize.flow.context import Context, opened
 from rknn_legalize.flow.job import Job
+from rknn_legalize.flow.masking import soften_masks
 from rknn_legalize.flow.original import built_as_written, locate_failure
 from rknn_legalize.flow.remainders import host_parts, host_samples
 from rknn_legalize.flow.replaying import replayed
 from rknn_legalize.flow.trials import SPOT_CHECKS, faint_output
+from rknn_legalize.flow.verifying import sequence_error
 from rknn_legalize.passes import RULES
 from rknn_legalize.passes.blocks.roots import divides_for_roots
 from rknn_legalize.precision.streams import has_streams
@@ -26,7 +28,7 @@ from rknn_legalize.search.loop import search
 from rknn_legalize.search.memory import BuildWithin, within_estimate
 from rknn_legalize.search.quantize import OnAllSamples, accurate
 from rknn_legalize.search.repair import Running
-from rknn_legalize.search.share import CheapestCut, CutThatRuns, WritableInC
+from rknn_legalize.search.share import CheapestCut, CutThatRuns, SmallestTables, WritableInC
 from rknn_legalize.search.speed import Fastest
 from rknn_legalize.search.tune import LeastError
 from rknn_legalize.search.undo import verified
@@ -97,8 +99,10 @@ def _searched(context: Context) -> Outcome:
     if not options.builds:
         return Outcome(best, best, tuning=tuning)
     chooses_cut = options.deploy and options.data is not None
+    if job.decoder:  # now, and not only after the builds
+        sequence_error(job, best.exact)
     if chooses_cut:
-        best = search(best, CutThatRuns(best))
+        best = search(search(best, SmallestTables()), CutThatRuns(best))
     best = search(best, Running())
     original = _original(best)
     if best.runs:
@@ -138,7 +142,8 @@ def result_of(outcome: Outcome) -> Result:
     is_kept = options.keeps_build and winner.runs
     is_whole = winner.merged.model or not job.others
     deployment = deploying.deployed(winner) if is_kept and options.deploy and is_whole else None
-    report, gives_file = report_on(outcome, parts, deployment)
+    over_sequence = sequence_error(job, winner.exact) if job.decoder else None
+    report, gives_file = report_on(outcome, parts, deployment, over_sequence)
     return Result(
         report,
         own.main,
@@ -162,6 +167,7 @@ def legalize(job: Job, target: Target) -> Result:
     with job.explaining_faults(), opened(job, target) as context:
         if options.approximate or (options.deploy and options.data is not None):
             dequantize(job, target)
+        soften_masks(job)
         outcome = _replayed(context, Path(options.plan)) if options.plan else _searched(context)
         if options.builds and outcome.judged.runs and outcome.judged.simulation:
             outcome = replace(outcome, winner=search(outcome.judged, OnAllSamples()))

@@ -259,6 +259,23 @@ class AccuracySearch:
     uncertainty: float | None = None  # dB either way, on other samples; None if too few tell
 
 
+@dataclass
+class CacheRecord:
+    input: str  # at its full length
+    output: str  # the new row
+    axis: int
+
+
+@dataclass
+class DecoderRecord:
+    length: int
+    position: str  # the input that says how many rows are in use
+    caches: list[CacheRecord]
+    followers: list[str]  # the original's inputs that the position now decides
+    held: list[str]  # the inputs that are set once for a clip
+    sequence_error: float  # against the original, from an empty cache to a full one
+
+
 def megabytes(size: float) -> str:
     return f"{size / 2**20:.1f} MB" if size >= 2**20 else f"{size / 2**10:.0f} kB"
 
@@ -297,6 +314,8 @@ class Report:
     host_instructions: int = 0  # with --deploy: an estimate for its C, the ports' packing included
     runtime: RuntimeTrial | None = None
     plan: dict[str, Any] | None = None  # the choices, for --plan
+    host_weight_bytes: int = 0  # with --deploy: the file that the program maps
+    decoder: DecoderRecord | None = None
 
     @property
     def errors(self) -> list[Finding]:

@@ -62,7 +62,7 @@ class Result:
             Runtime() as runtime,
             self.program.simulated(toolkit, runtime) as run,
         ):
-            yield run
+            yield self.program.as_original(run)
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.model, self.report))

@@ -264,7 +264,7 @@ def test_python_module_gives_the_simulators_answers(
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     spec = importlib.util.spec_from_file_location("generated", folder / f"{result.name}.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    given, states = options_for(model)["data"][0]["in0"], result.program.states
+    given, states = options_for(model)["data"][0]["in0"], result.program.feedback.states
     feeds = {"in0": given} | {name: np.zeros((1, 24), "f") for name in states}
     with module.Model() as on_board, result.simulator() as run:
         (got,) = on_board.run(given if states else np.rint(given * 255).transpose(0, 2, 3, 1))

@@ -6,19 +6,24 @@ import numpy as np
 import pytest
 
 from rknn_legalize.passes.layout.layouts import laid_out, plain, transposed
-from rknn_legalize.targets import FAMILIES
+from rknn_legalize.rewrite.decisions import Plan
+from rknn_legalize.targets import FAMILIES, Target
+from rknn_legalize.targets.layout_traps import LAYOUT_TRAPS
 from sketches import parts
 from sketches.cases import CASES
 from sketches.draws.attention import attention_model, move_model
 from sketches.judges.harness import (
     assert_builds,
     assert_close,
+    built,
+    candidate,
     diagnose,
     fired,
     legalized,
     ops,
     run,
 )
+from sketches.probes.layouts import LAYOUT_PROBES
 from sketches.probes.spellings import SPELLINGS
 from sketches.sketch import evaluate, feeds_for, sketch
 
@@ -127,21 +132,24 @@ def test_mask_of_minus_infinity_passes_through_the_moves(family):
     assert_close(evaluate(run(model, family).model, feeds), evaluate(model, feeds))
 
 
-def test_vendor_compiler_builds_a_norm_of_many_windows(toolkit):
-    def draw(s):
-        windows = s.Tanh(s.input(300, 10, 1, 64))
-        return s.LpNormalization(windows, axis=1)
-
-    assert_builds(toolkit, run(sketch(draw), "rv1106", toolkit=toolkit.version))
+def test_each_layout_trap_has_a_probe():
+    assert LAYOUT_PROBES.keys() == LAYOUT_TRAPS.keys()
 
 
-def test_vendor_compiler_builds_float_tokens_before_quantized_products(toolkit):
-    def draw(s):
-        patches = s.conv(s.input(1, 3, 64, 64), 3, 32, (16, 16), strides=[16, 16])
-        x = parts.requantized(s, s.Transpose(s.Reshape(patches, [1, 32, 16]), perm=[0, 2, 1]))
-        for activation in (lambda y: parts.requantized(s, s.Relu(y)), lambda y: y):
-            weights = s.DequantizeLinear(np.eye(32, dtype=np.int8), np.float32(0.5), np.int8(0))
-            x = activation(parts.requantized(s, s.MatMul(x, weights)))
-        return x
+@pytest.mark.parametrize("name", LAYOUT_PROBES)
+def test_vendor_compiler_builds_a_layout_only_while_its_trap_is_avoided(name, toolkit):
+    model, family, release = LAYOUT_PROBES[name]
+    avoiding = assert_builds(toolkit, run(model(), family, toolkit=toolkit.version))
+    if toolkit.version == release:
+        exposed = run(model(), family, toolkit=release, ignore=name).model
+        build = built(toolkit, exposed, target := Target.of(family, toolkit=release))
+        assert not build.runs_on(target) or len(build.log.cpu_layers) > len(avoiding.log.cpu_layers)
 
-    assert_builds(toolkit, run(sketch(draw), "rk3588", toolkit=toolkit.version))
+
+def test_region_that_is_estimated_dearer_is_marked():
+    def dearer(draw):
+        decisions = candidate(sketch(draw), "rk3588", Plan()).rewritten.driver.decisions
+        return [each.is_dearer for each in decisions if each.taken.rule == "lay-out"]
+
+    assert dearer(lambda s: s.Softmax(s.input(700, 16, 2, 33), axis=0)) == [True]
+    assert dearer(windowed) == [False]

@@ -19,8 +19,8 @@ from sketches.probes import edges, traps
 from sketches.sketch import sketch
 
 ROOT = Path(__file__).parent.parent
-LAYERS = """errors options records ir targets formats legality rewrite passes verify csource
-    emulator toolkit partition evaluation precision
+LAYERS = """errors options records ir targets formats legality rewrite passes verify decoders
+    csource emulator toolkit partition evaluation precision
     deploy flow search reports result pipeline cli api""".split()
 
 

@@ -102,7 +102,7 @@ def parser() -> argparse.ArgumentParser:
     add("--std", "what they are then divided by", "A,B,C", type=_numbers)
     add(
         "--input-shape",
-        "fix symbolic sizes; repeat it for several",
+        "fix an input's sizes, or a symbolic size as NAME=32; repeat it for several",
         "NAME=1x3x224x224",
         type=_shape,
         **pairs,
@@ -111,11 +111,13 @@ def parser() -> argparse.ArgumentParser:
     add("--rknn", "write only the .rknn file", "FILE", type=Path)
     add("--check", "say whether the model fits as it is, and write nothing")
 
-    group = result.add_argument_group("pictures, sound and state")
+    group = result.add_argument_group("pictures, sound and text")
+    add("--nms", "end a stock Ultralytics detector with its thresholds and suppression")
     add("--bgr", "the model takes blue first")
     add("--letterbox", "pad pictures to the input's shape, and do not stretch them")
     add("--hop", "samples from one window of a WAV file to the next", "N", type=int)
     add("--state", "this output is that input of the next step", "IN=OUT", type=_pair, **pairs)
+    add("--max-length", "give a decoder's cache room for so many positions", "N", type=int)
 
     group = result.add_argument_group("accuracy, speed and memory")
     add(

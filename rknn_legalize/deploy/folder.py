@@ -5,9 +5,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from rknn_legalize.csource import text
-from rknn_legalize.deploy import selftest
+from rknn_legalize.deploy import selftest, weights
 from rknn_legalize.deploy.library import Library, c_type, without_float16
+from rknn_legalize.deploy.ports import binds_buffers
 from rknn_legalize.deploy.program import inputs_of, outputs_of
 from rknn_legalize.deploy.script import folder_of, script_files, script_text
 from rknn_legalize.deploy.templating import rendered
@@ -20,7 +23,7 @@ SCRIPT = Path("convert.py")
 REPORTS = ("report.json", "report.html")
 _TAKEN = {
     *"selftest convert numpy onnxruntime rknnlite rknn chip port ports link prepare".split(),
-    *"failure noted stdint stddef stdio stdlib features timespec tm".split(),
+    *"failure noted fcntl unistd stdint stddef stdio stdlib features timespec tm".split(),
     *sys.stdlib_module_names,
     *keyword.kwlist,
 }
@@ -33,7 +36,7 @@ def name_for(stem: str) -> str:
 
 def own_names(name: str) -> list[str]:
     """Of the files that any folder may get, to refuse one before the work is done."""
-    ends = [f"{name}{suffix}" for suffix in (".rknn", ".c", ".h", ".py")]
+    ends = [f"{name}{suffix}" for suffix in (".rknn", ".c", ".h", ".py", weights.SUFFIX)]
     return [
         *ends,
         *REPORTS,
@@ -61,12 +64,22 @@ def _python_files(library: Library) -> tuple[dict[str, str], dict[str, bytes]]:
         from_chip = {name: tensor.shape for name, tensor in outputs_of(size.main).items()}
         tail = file_of("tail", index, next(iter(size.tails), None))
         sizes[shapes] = file_of("head", index, size.head), from_chip, tail
-    first = program.sizes[0]
+    first, states, decoder = program.sizes[0], program.feedback.states, library.decoder
+    caches = decoder.caches if decoder else ()
     types = {name: c_type(tensor.dtype).name for name, tensor in first.inputs.items()}
     tables = {
         "inputs": {each.port: types[each.port] for each in library.inputs},
         "outputs": [each.port for each in library.outputs],
-        "states": {n: (out, types[n], first.inputs[n].shape) for n, out in program.states.items()},
+        "states": {n: (out, types[n], first.inputs[n].shape) for n, out in states.items()},
+        "held": {
+            each.port: (types[each.port], first.inputs[each.port].shape) for each in library.held
+        },
+        "caches": {
+            c.input: (c.output, types[c.input], first.inputs[c.input].shape, c.axis) for c in caches
+        },
+        "position": decoder
+        and (decoder.position, types[decoder.position], first.inputs[decoder.position].shape),
+        "ids": library.ids,
         "pixels": {name: (each.mean, each.std, each.axis) for name, each in program.pixels.items()},
         "chip_inputs": list(inputs_of(first.main)),
         "sizes": sizes,
@@ -84,14 +97,22 @@ def board_files(
     """All but the reports."""
     name, recipe = library.name, library.program.recipe
     family = recipe.target.family
-    is_zero_copy = boards.is_zero_copy(family)
+    is_small_chip, weight_file = boards.is_zero_copy(family), f"{name}{weights.SUFFIX}"
     tables, for_python = _python_files(library)
     values = {
         "name": name,
         "macro": name.upper(),
         "platform": recipe.target.platform,
         "toolkit": toolkit,
-        "is_zero_copy": is_zero_copy,
+        "is_small_chip": is_small_chip,
+        "is_zero_copy": binds_buffers(recipe.target, library.decoder),
+        "decoder": library.decoder,
+        "held": library.held,
+        "row_tables": [
+            text.table(n, np.array(places, np.uint32)) for places, n in library.row_tables.items()
+        ],
+        "weights": library.weights if library.weights.offsets else None,
+        "weight_file": weight_file,
         "plane_alignment": boards.PLANE_ALIGNMENT,
         "library": boards.runtime_library(family),
         "compiler": boards.cross_compiler(family),
@@ -113,9 +134,10 @@ def board_files(
     }
     templates = {f"{name}.h": "model.h", f"{name}.c": "model.c"}
     templates |= {each: each for each in ("selftest.c", "CMakeLists.txt", "README.md")}
-    templates |= {} if is_zero_copy else {f"{name}.py": "model.py"}
+    templates |= {} if is_small_chip else {f"{name}.py": "model.py"}
     files = {file: rendered(template, **values) for file, template in templates.items()}
-    files |= {} if is_zero_copy else for_python
+    files |= {} if is_small_chip else for_python
+    files |= {weight_file: library.weights.content} if library.weights.offsets else {}
     files[f"{name}.rknn"], files["selftest.bin"] = rknn, selftest.stored(library, parts, steps)
     files[SCRIPT.name] = script_text(recipe, toolkit, SCRIPT, f"{name}.rknn")
     return files | {f"{folder_of(SCRIPT)}/{n}": data for n, data in script_files(recipe).items()}

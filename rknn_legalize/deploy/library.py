@@ -1,7 +1,7 @@
 """The C library of a program: its arguments, its buffers, and the steps of a run."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,9 +11,14 @@ from rknn_legalize.csource import text
 from rknn_legalize.csource.generator import NoKernel
 from rknn_legalize.csource.parts import as_function
 from rknn_legalize.deploy.program import Program, Size, inputs_of, outputs_of
+from rknn_legalize.deploy.residents import Residents, residents_of
+from rknn_legalize.deploy.weights import WeightFile, with_weights_as_inputs
 from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.importer import import_graph
 from rknn_legalize.formats.pixels import Pixels
+from rknn_legalize.formats.samples import Sample
 from rknn_legalize.formats.tidy import HALVES
+from rknn_legalize.ir.facts import table_size
 from rknn_legalize.ir.folding import Evaluate
 from rknn_legalize.ir.graph import FLOAT, Tensor
 from rknn_legalize.passes.blocks.maps import map_shape
@@ -52,6 +57,8 @@ class HostPart:
     function: str
     code: str
     memory_bytes: int
+    source: Source
+    weights: Sample  # its inputs that lie in the file of weights
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,8 @@ class Statements:
     chip_inputs: list[str] = field(default_factory=list)
     chip_outputs: list[str] = field(default_factory=list)
     after: list[str] = field(default_factory=list)
+    holding: list[str] = field(default_factory=list)  # of a decoder's call for a clip
+    caches: list[int] = field(default_factory=list)  # among the chip's inputs
 
 
 def c_type(dtype: np.dtype) -> np.dtype:
@@ -110,16 +119,20 @@ def _described(name: str, shapes: list[tuple[int, ...]], pixels: Pixels | None) 
 class Library:
     def __init__(self, name: str, program: Program, evaluate: Evaluate) -> None:
         self.name, self.program, self._evaluate = name, program, evaluate
-        first, states = program.sizes[0], program.states
-        given = [each for each in first.inputs if each not in states]
-        made = [each for each in first.outputs if each not in states.values()]
+        first, feedback = program.sizes[0], program.feedback
+        self.decoder = feedback.decoder
+        inside = {*feedback.states, *program.held, *(self.decoder.made if self.decoder else ())}
+        given = [each for each in first.inputs if each not in inside]
+        made = [each for each in first.outputs if each not in feedback.pairs.values()]
         self.inputs = [self._argument(f"in{i}", port, "inputs") for i, port in enumerate(given)]
+        self.held = [self._argument(f"held{i}", p, "inputs") for i, p in enumerate(program.held)]
         self.outputs = [self._argument(f"out{i}", port, "outputs") for i, port in enumerate(made)]
-        self.free_axes = list(self._free_axes())
+        self.free_axes, self.ids = list(self._free_axes()), self._ids()
         self.buffers: dict[str, Buffer] = {}
         self.host_parts: list[HostPart] = []
-        self.states = [self._buffer(name, first.inputs[name]) for name in states]
-        self.sizes = [self._steps(index, size) for index, size in enumerate(program.sizes)]
+        self.weights, self.row_tables = WeightFile(), dict[tuple[int, ...], str]()
+        self.states = [self._buffer(name, first.inputs[name]) for name in feedback.states]
+        self.sizes = [self._statements(index, size) for index, size in enumerate(program.sizes)]
 
     def _argument(self, name: str, port: str, side: str) -> Argument:
         tensors = [getattr(size, side)[port] for size in self.program.sizes]
@@ -176,55 +189,110 @@ class Library:
             "}",
         ]
 
-    def _call(self, role: str, index: int, part: Source, places: dict[str, str]) -> str:
-        function = f"{self.name}_{role}{index or ''}"
-        generated = as_function(without_float16(part), function, self._evaluate)
-        self.host_parts.append(HostPart(role, function, generated.code, generated.memory_bytes))
+    def _call(self, role: str, label: str, part: Source, places: Mapping[str, str]) -> str:
+        function, part, weights = f"{self.name}_{role}{label}", without_float16(part), Sample()
+        if boards.maps_files(self.program.recipe.target.family):
+            part, weights = with_weights_as_inputs(part)
+        generated = as_function(part, function, self._evaluate)
+        memory = generated.memory_bytes
+        self.host_parts.append(HostPart(role, function, generated.code, memory, part, weights))
+        places = {**places, **{n: self.weights.pointer_to(array) for n, array in weights.items()}}
         arguments = ", ".join(places[name] for name in (*inputs_of(part), *outputs_of(part)))
-        failure = f"{self.name.upper()}_HOST_FAILED"
-        return f"if ({function}(&model->work.{function}, {arguments})) return {failure};"
+        return f"if ({function}(&model->work.{function}, {arguments})) return HOST_FAILED;"
 
-    def _steps(self, index: int, size: Size) -> Statements:
-        pixels = self.program.pixels
+    def _ids(self) -> list[str]:
+        """The inputs that pick rows. ONNX counts negative ones from the end, which nobody means."""
+        head = self.program.sizes[0].head
+        inputs = import_graph(head, self._evaluate).graph.inputs if head else []
+        return [x.name for x in inputs if x.dtype.kind == "i" and table_size(x)]
+
+    def _id_checks(self, size: Size, arguments: Sequence[Argument]) -> Iterator[str]:
+        for each in (each for each in arguments if each.port in self.ids):
+            loop = f"for (size_t i = 0; i < {size.inputs[each.port].size}; i++)"
+            yield f"{loop} if ({each.name}[i] < 0) return HOST_FAILED;"
+
+    def _holding(self, size: Size, residents: Residents, places: dict[str, str]) -> list[str]:
+        """Each port in turn, through one buffer. What a step reads of the arguments is copied."""
+        given, ports = {each.port: each.name for each in self.held}, inputs_of(size.main)
+        lines = list(self._id_checks(size, self.held))
+        for number, (port, part) in enumerate(residents.held.items()):
+            array = self._buffer("what is held", ports[port]) if part else given[port]
+            lines += (
+                [self._call("head", f"_held{number}", part, given | {port: array})] if part else []
+            )
+            index = list(ports).index(port)
+            lines.append(f"write_port(&model->chip.links[{index}], &ports[0][{index}], {array});")
+        read = {n for part in (residents.head, *size.tails) if part for n in inputs_of(part)}
+        for port in sorted(given.keys() & (read | ports.keys() - residents.held.keys())):
+            places[port] = self._buffer(port, size.inputs[port])
+            lines.append(f"memcpy({places[port]}, {given[port]}, sizeof {places[port]});")
+        return lines
+
+    def _caching(self, size: Size, residents: Residents, places: dict[str, str]) -> Iterator[str]:
+        for name, port in residents.caches.items():
+            key = tuple(port.places.tolist())
+            table = self.row_tables.setdefault(key, f"row_places{len(self.row_tables)}")
+            index, offset = (
+                list(inputs_of(size.main)).index(name),
+                f"(size_t)position * {port.stride}",
+            )
+            row = places[port.cache.output]
+            arguments = f"{index}, {table}, {len(key)}, {offset}, {row}"
+            yield f"write_cache(&model->chip, {arguments});"
+        yield "model->position++;"
+
+    def _chip_ports(self, size: Size, steps: Statements, places: dict[str, str]) -> None:
+        pixels, family = self.program.pixels, self.program.recipe.target.family
+        for name, tensor in inputs_of(size.main).items():
+            shape, array = tensor.shape, places.get(name, "NULL")
+            if name in pixels:
+                shape = np.moveaxis(np.broadcast_to(0, shape), pixels[name].axis, 1).shape
+                array = (argument := next(e for e in self.inputs if e.port == name)).name
+                if not boards.takes_bytes(family):
+                    array = self._buffer(f"{name}, in planes", tensor)
+                    steps.before += self._normalizing(argument, tensor, array, axis=1)
+            steps.ports.append(ChipPort(name, shape, name in pixels and boards.takes_bytes(family)))
+            steps.chip_inputs.append(array)
+        for name, tensor in outputs_of(size.main).items():
+            steps.ports.append(ChipPort(name, tensor.shape, False))
+            steps.chip_outputs.append(places.get(name, "NULL"))
+        for name, tensor in (inputs_of(size.main) | outputs_of(size.main)).items():
+            if c_type(tensor.dtype) != FLOAT:
+                raise NoKernel(f'the chip would exchange "{name}" as {tensor.dtype}, not as floats')
+
+    def _statements(self, index: int, size: Size) -> Statements:
+        pixels, states, label = self.program.pixels, self.program.feedback.states, f"{index or ''}"
         steps = Statements(" && ".join(f"{a.name} == {a.lengths[index]}" for a in self.free_axes))
-        given = {each.port: each.name for each in self.inputs}
-        places = {each.port: each.name for each in self.outputs} | given
-        parts = [part for part in (size.head, size.main, *size.tails) if part]
-        tensors = {name: t for part in parts for name, t in outputs_of(part).items()}
-        for name, tensor in (tensors | {n: size.inputs[n] for n in self.program.states}).items():
+        residents = residents_of(self.program, size, self._evaluate)
+        places = {each.port: each.name for each in (*self.outputs, *self.inputs)}
+        on_host = [part for part in (residents.head, *size.tails) if part]
+        tensors = {
+            name: t for part in (*on_host, size.main) for name, t in outputs_of(part).items()
+        }
+        for name, tensor in (tensors | {name: size.inputs[name] for name in states}).items():
             places[name] = places.get(name) or self._buffer(name, tensor)
-        read_by_host = {n for part in parts if part is not size.main for n in inputs_of(part)}
+        if self.decoder:
+            element = text.TYPES[size.inputs[self.decoder.position].dtype]
+            steps.before.append(f"const {element} position = ({element})model->position;")
+            places[self.decoder.position] = "&position"
+            steps.holding = self._holding(size, residents, places)
+            steps.caches = [list(inputs_of(size.main)).index(name) for name in residents.caches]
+        steps.before += self._id_checks(size, self.inputs)
+        read_by_host = {name for part in on_host for name in inputs_of(part)}
         for each in self.inputs:
             if each.port in pixels and (each.port in read_by_host or each.port in size.outputs):
                 tensor, axis = size.inputs[each.port], pixels[each.port].axis
                 places[each.port] = self._buffer(each.port, tensor)
                 steps.before += self._normalizing(each, tensor, places[each.port], axis)
-        steps.before += [self._call("head", index, size.head, places)] if size.head else []
-        for name, tensor in inputs_of(size.main).items():
-            axis = pixels[name].axis if name in pixels else 1
-            shape = (
-                np.moveaxis(np.broadcast_to(0, tensor.shape), axis, 1).shape
-                if axis > 1
-                else tensor.shape
-            )
-            is_bytes = name in pixels and boards.takes_bytes(self.program.recipe.target.family)
-            array = given[name] if name in pixels else places[name]
-            if name in pixels and not is_bytes:
-                argument = next(each for each in self.inputs if each.port == name)
-                array = self._buffer(f"{name}, in planes", tensor)
-                steps.before += self._normalizing(argument, tensor, array, axis=1)
-            steps.ports.append(ChipPort(name, shape, is_bytes))
-            steps.chip_inputs.append(array)
-        for name, tensor in outputs_of(size.main).items():
-            steps.ports.append(ChipPort(name, tensor.shape, False))
-            steps.chip_outputs.append(places[name])
-        for name, tensor in (inputs_of(size.main) | outputs_of(size.main)).items():
-            if c_type(tensor.dtype) != FLOAT:
-                raise NoKernel(f'the chip would exchange "{name}" as {tensor.dtype}, not as floats')
-        steps.after += [self._call("tail", index, tail, places) for tail in size.tails]
+        steps.before += (
+            [self._call("head", label, residents.head, places)] if residents.head else []
+        )
+        self._chip_ports(size, steps, places)
+        steps.after += [self._call("tail", label, tail, places) for tail in size.tails]
         copies = [(each.name, each.port) for each in self.outputs if places[each.port] != each.name]
-        copies += [(places[name], source) for name, source in self.program.states.items()]
+        copies += [(places[name], source) for name, source in states.items()]
         for array, port in copies:
             count = size.outputs[port].size
             steps.after.append(f"memmove({array}, {places[port]}, {count} * sizeof *{array});")
+        steps.after += self._caching(size, residents, places) if self.decoder else ()
         return steps

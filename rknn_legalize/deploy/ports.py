@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from rknn_legalize.decoders.decoder import Decoder
 from rknn_legalize.emulator.transcript import NativePort
 from rknn_legalize.formats.pixels import Pixels
 from rknn_legalize.ir.graph import Graph, Node, Tensor
@@ -19,7 +20,14 @@ from rknn_legalize.toolkit.runner import Build
 ON_GRID = 0.01  # of a step, by which float32 may miss a level
 
 
-def _laid_out(port: Port, target: Target, pixels: Pixels | None, log: Log) -> None:
+def binds_buffers(target: Target, decoder: Decoder | None) -> bool:
+    """Whether the program uses zero copy: where it must, and where a cache stays in place."""
+    return boards.is_zero_copy(target.family) or bool(decoder)
+
+
+def _laid_out(
+    port: Port, target: Target, pixels: Pixels | None, log: Log, is_zero_copy: bool
+) -> None:
     """As the calls in docs/board.md meet a map."""
     if pixels and pixels.axis == 3:
         batch, height, width, channels = port.shape
@@ -27,7 +35,6 @@ def _laid_out(port: Port, target: Target, pixels: Pixels | None, log: Log) -> No
         batch, channels, height, width = port.shape
     *_, block = log.native_shapes.get(port.name, [None])
     is_narrow = channels in PICTURE_CHANNELS or block == channels <= max(PICTURE_CHANNELS)
-    is_zero_copy = boards.is_zero_copy(target.family)
     if port.role == "input" and (pixels or is_narrow or not is_zero_copy):
         port.shape, port.layout = [batch, height, width, channels], "NHWC"
         port.row_alignment = boards.row_alignment(target.family, port.dtype)
@@ -87,7 +94,12 @@ def _levels(port: Port, tensor: Tensor, build: Build) -> tuple[float, int] | Non
 
 
 def ports_of(
-    graph: Graph, target: Target, build: Build | None, pixels: Mapping[str, Pixels], is_kept: bool
+    graph: Graph,
+    target: Target,
+    build: Build | None,
+    pixels: Mapping[str, Pixels],
+    is_kept: bool,
+    is_zero_copy: bool,
 ) -> list[Port]:
     """Pixels and scales are told only of a build that is kept."""
 
@@ -98,7 +110,7 @@ def ports_of(
         dtype = build.log.end_types.get(name, usual) if build else usual
         found = Port(role, index, name, list(tensor.shape), "as in ONNX", dtype)
         if tensor.rank == 4:
-            _laid_out(found, target, own, build.log if build else Log())
+            _laid_out(found, target, own, build.log if build else Log(), is_zero_copy)
         if own:
             found.pixels, found.channel_order = boards.takes_bytes(target.family), own.order
         if build and is_kept and dtype == "int8" and (levels := _levels(found, tensor, build)):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rknn_legalize.errors import UsageError
+from rknn_legalize.evaluation.feedback import Feedback
 from rknn_legalize.evaluation.survey import Run
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.pixels import Pixels, as_pixels
@@ -47,7 +48,13 @@ class Program:
     recipe: Recipe
     sizes: Sequence[Size]  # the largest first
     pixels: Mapping[str, Pixels]
-    states: Mapping[str, str]
+    feedback: Feedback
+    held: Sequence[str] = ()  # the inputs of a decoder that are set once for a clip
+    tables: str = ""  # the type that the head's are rounded to
+
+    def as_original(self, run: Run) -> Run:
+        decoder = self.feedback.decoder
+        return decoder.as_original(run) if decoder else run
 
     def _size_for(self, feeds: Sample) -> int:
         if missing := [name for name in self.sizes[0].inputs if name not in feeds]:

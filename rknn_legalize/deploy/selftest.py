@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rknn_legalize.deploy.library import Library, c_type
+from rknn_legalize.deploy.library import Argument, Library, c_type
 from rknn_legalize.evaluation.parts import OutputPart, mask_level
 from rknn_legalize.evaluation.survey import Run
 from rknn_legalize.formats.samples import Sample
@@ -102,13 +102,16 @@ def notices_constant_answers(found: Sequence[Tolerance]) -> bool:
 
 def stored(library: Library, parts: Sequence[OutputPart], steps: Sequence[StoredRun]) -> bytes:
     """For each step the inputs as C takes them, and then a part and an answer for each value."""
-    pieces = []
+
+    def as_c_takes(argument: Argument, feeds: Sample) -> bytes:
+        array = feeds[argument.port]
+        if pixels := library.program.pixels.get(argument.port):
+            array = np.moveaxis(pixels.as_bytes(array), pixels.axis, 3)
+        return array.astype(c_type(array.dtype).newbyteorder("<")).tobytes()
+
+    pieces = [as_c_takes(each, steps[0].feeds) for each in library.held]
     for step in steps:
-        for each in library.inputs:
-            array = step.feeds[each.port]
-            if pixels := library.program.pixels.get(each.port):
-                array = np.moveaxis(pixels.as_bytes(array), pixels.axis, 3)
-            pieces.append(array.astype(c_type(array.dtype).newbyteorder("<")).tobytes())
+        pieces += [as_c_takes(each, step.feeds) for each in library.inputs]
         for each in library.outputs:
             answer = step.simulated[each.port]
             records = np.zeros(answer.shape, [("part", "u1"), ("value", "<f4")])

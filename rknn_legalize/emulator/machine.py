@@ -93,7 +93,7 @@ class Emulator:
     def try_selftest(self, files: Mapping[str, bytes], name: str, target: Target) -> Transcript:
         """Of a board's folder. With no NPU its answers differ, which is its status 1."""
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
-            for file in ("selftest.c", "selftest.bin", f"{name}.c", f"{name}.h", f"{name}.rknn"):
+            for file in (each for each in files if each.startswith(("selftest.", f"{name}."))):
                 Path(folder, file).write_bytes(files[file])
             sources = [Path(folder, "selftest.c"), Path(folder, f"{name}.c")]
             return self.run(self.linked(sources, "selftest"), target, Path(folder), (0, 1))

@@ -1,4 +1,4 @@
-"""--state: inputs that are the last step's outputs."""
+"""--state and --max-length: samples with the inputs that earlier steps leave."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from rknn_legalize.decoders.decoder import Decoder
 from rknn_legalize.errors import UsageError, VerificationError, unknown
-from rknn_legalize.evaluation.splitting import pieces
+from rknn_legalize.evaluation.feedback import Feedback
+from rknn_legalize.evaluation.splitting import evenly, pieces
 from rknn_legalize.evaluation.survey import Run
-from rknn_legalize.evaluation.validation import streamed
 from rknn_legalize.formats.data import Data
 from rknn_legalize.formats.samples import Sample, Samples
 from rknn_legalize.ir.graph import Tensor
@@ -18,6 +19,7 @@ from rknn_legalize.verify.runtime import RuntimeFailure
 Ports = Mapping[str, Tensor]
 STORED_VALUES = 1 << 27  # of the states of all steps, which are held in memory
 MOST_STEPS = 8192
+MOST_SEQUENCES = 24  # of a decoder
 SHORTEST_PIECE, LONGEST_PIECE = 64, 256  # steps of a clip, if there are too many to keep
 GOLDEN = 0.618  # whose multiples never fall into step with the clips' lengths
 
@@ -59,23 +61,47 @@ def _drawn_from(clips: list[range], most: int) -> list[range]:
     return [every[own[int(n * GOLDEN % 1 * len(own))]] for n, own in enumerate(stretches)]
 
 
-def with_states(data: Data, states: Mapping[str, str], inputs: Ports, original: Run) -> Data:
-    """Each step gets the state that the float model has there. Each clip starts from zero."""
-    zeros = {name: np.zeros(inputs[name].shape, inputs[name].dtype) for name in states}
-    most = min(MOST_STEPS, STORED_VALUES // sum(each.size for each in zeros.values()))
-    clips = list(data.clips)
-    if len(data.samples) > most:
+def _whole_sequences(data: Data, decoder: Decoder) -> Data:
+    """Each clip from its start, as far as the cache reaches, and each step with its position."""
+    clips = evenly([clip[: decoder.length] for clip in data.clips], MOST_SEQUENCES)
+
+    def load(index: int, position: int) -> Sample:
+        return data.samples[index] | decoder.at(position)
+
+    loaders, kept = [], []
+    for clip in clips:
+        loaders += [partial(load, index, position) for position, index in enumerate(clip)]
+        kept.append(range(len(loaders) - len(clip), len(loaders)))
+    return replace(data, samples=Samples(list(loaders)), clips=kept)
+
+
+def with_feedback(data: Data, feedback: Feedback, inputs: Ports, original: Run) -> Data:
+    """Each step gets what the float model has there. Each clip starts from zero.
+
+    Of a cache only the clip's last is kept, since each step's is a part of that.
+    """
+    zeros = {name: np.zeros(inputs[name].shape, inputs[name].dtype) for name in feedback.pairs}
+    decoder, states = feedback.decoder, feedback.states
+    most = min(MOST_STEPS, STORED_VALUES // max(sum(zeros[name].size for name in states), 1))
+    given = _whole_sequences(data, decoder) if decoder else data
+    clips = list(given.clips)
+    if len(given.samples) > most and not decoder:
         clips = _drawn_from(clips, most)
 
-    def load(index: int, carried: Sample) -> Sample:
-        return data.samples[index] | carried
+    def load(index: int, carried: Sample, last: Sample) -> Sample:
+        sample = given.samples[index] | carried
+        return sample | (decoder.as_it_was(last, decoder.position_in(sample)) if decoder else {})
 
     loaders, kept = [], []
     try:
         for clip in clips:
-            steps = streamed(original, Samples.picked(data.samples, clip), states, zeros)
+            steps, last = (
+                feedback.streamed(original, Samples.picked(given.samples, clip), zeros),
+                Sample(),
+            )
             for index, (feeds, _) in zip(clip, steps, strict=True):
-                loaders.append(partial(load, index, {name: feeds[name] for name in states}))
+                last.update({name: feeds[name] for name in feedback.pairs})
+                loaders.append(partial(load, index, {name: feeds[name] for name in states}, last))
             kept.append(range(len(loaders) - len(clip), len(loaders)))
     except RuntimeFailure as failure:
         raise VerificationError(f"onnxruntime cannot run the original: {failure}") from None

@@ -15,7 +15,10 @@ from rknn_legalize.flow.quantizing import Quantizer
 from rknn_legalize.flow.recipes import program_for
 from rknn_legalize.flow.rewriting import Rewritten
 from rknn_legalize.flow.sizes import Merged, merged
+from rknn_legalize.formats.export import export
+from rknn_legalize.formats.files import Source
 from rknn_legalize.partition.sharing import host_cycles
+from rknn_legalize.precision.tables import with_rounded_tables
 from rknn_legalize.records import Finding
 from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.toolkit.log import Log
@@ -113,7 +116,18 @@ class Candidate:
 
     @cached_property
     def program(self) -> Program:
-        return replace(self.quantizer.plain, recipe=self.quantizer.recipe(self.plan.precision))
+        plain, precision = self.quantizer.plain, self.plan.precision
+        pairs = zip(plain.sizes, (self, *self.others), strict=True)
+        sizes = [replace(size, head=each.deployed_head) for size, each in pairs]
+        recipe = self.quantizer.recipe(precision)
+        return replace(plain, recipe=recipe, sizes=sizes, tables=precision.tables)
+
+    @cached_property
+    def deployed_head(self) -> Source | None:
+        own, dtype = self.rewritten, self.plan.precision.tables
+        if not dtype or not own.parts.head:
+            return own.head
+        return export(with_rounded_tables(own.parts.head, dtype, own.driver.evaluate), own.like)
 
     @cached_property
     def label(self) -> str:
@@ -161,7 +175,7 @@ class Candidate:
 
     @cached_property
     def host_cycles(self) -> int:
-        return host_cycles(self.rewritten.parts, self.context.job.pixels)
+        return host_cycles(self.rewritten.parts, self.context.job.unpacked)
 
     @property
     def cost(self) -> float:

@@ -13,19 +13,22 @@ from rknn_legalize.csource.generator import NoKernel
 from rknn_legalize.csource.parts import as_c
 from rknn_legalize.deploy import selftest
 from rknn_legalize.deploy.folder import board_files, name_for, own_names
-from rknn_legalize.deploy.library import Library, c_type, without_float16
+from rknn_legalize.deploy.library import Library, c_type
+from rknn_legalize.deploy.program import inputs_of
 from rknn_legalize.deploy.script import folder_of
 from rknn_legalize.deploy.selftest import StoredRun
 from rknn_legalize.errors import UsageError
 from rknn_legalize.evaluation.survey import Run
-from rknn_legalize.evaluation.validation import streamed
 from rknn_legalize.flow.candidate import Candidate
 from rknn_legalize.flow.divisions import output_parts
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.remainders import HostParts, host_samples
 from rknn_legalize.formats.folders import require_free
+from rknn_legalize.formats.samples import spread
 
 STEPS = 32  # of the self-test of a recurrent model
+DECODER_STEPS = 6  # each stores a logit for every word
+MAPPED_SAMPLES = 4  # that C is compared on, if each comes with a table
 NUDGES = 3  # ways in which the chip's outputs are moved, since a tail may rank them
 
 
@@ -48,28 +51,49 @@ def why_no_c(candidate: Candidate) -> NoKernel | None:
     return None
 
 
-def _steps(job: Job, size: int, simulated: Sequence[Run]) -> list[StoredRun]:
-    """Samples whose answers differ. A state starts from zeros, as on the board."""
-    states, survey = job.options.states, job.survey
-    zeros = {name: np.zeros(job.types[name].shape, job.types[name].dtype) for name in states}
+def _chosen(job: Job) -> Sequence[int]:
+    """Samples whose answers differ."""
     clips = job.data.clips or [range(len(job.samples))]
-    chosen = survey.liveliest(clips, STEPS) if states else survey.contrasting_pair()
-    samples = [job.samples[index] for index in chosen]
+    if job.decoder:
+        return max(clips, key=len)[:DECODER_STEPS]
+    return (
+        job.survey.liveliest(clips, STEPS) if job.options.states else job.survey.contrasting_pair()
+    )
+
+
+def _steps(job: Job, size: int, simulated: Sequence[Run]) -> list[StoredRun]:
+    """A state and a cache start from zeros, as on the board."""
+    feedback, samples = job.feedback, [job.samples[index] for index in _chosen(job)]
+    zeros = {n: np.zeros(job.types[n].shape, job.types[n].dtype) for n in feedback.pairs}
+    if decoder := job.decoder:
+        held = {name: samples[0][name] for name in job.held}
+        samples = [each | held | decoder.at(position) for position, each in enumerate(samples)]
     with job.original() as original:
-        exact = list(streamed(original, samples, states, zeros))
-    answers = ([got for _, got in streamed(run, samples, states, zeros)] for run in simulated)
+        exact = list(feedback.streamed(original, samples, zeros))
+    answers = ([got for _, got in feedback.streamed(run, samples, zeros)] for run in simulated)
     rows = zip(exact, *answers, strict=True)
     return [StoredRun(size, feeds, want, got, nudged) for (feeds, want), got, *nudged in rows]
 
 
 def _c_errors(size: Candidate, library: Library) -> dict[str, float | None]:
-    job, own, errors = size.context.job, size.rewritten, {}
-    parts = HostParts(own.head, own.tail)
-    for role, given in host_samples(job, own.main, parts).items():
-        part, function = without_float16(parts.by_role[role]), f"{library.name}_{role}"
-        samples = [{n: array.astype(c_type(array.dtype)) for n, array in e.items()} for e in given]
-        code = as_c(part, function, job.runtime.evaluate)
-        errors[role] = compare_c(code, function, part, samples, job.runtime, job.options.tolerance)
+    """The largest of each role, among the functions for this size."""
+    job, own, errors = size.context.job, size.rewritten, dict[str, float | None]()
+    given = host_samples(job, own.main, HostParts(own.head, own.tail))
+    for part in library.host_parts:
+        wanted = {n: t.shape for n, t in inputs_of(part.source).items() if n not in part.weights}
+        if any(given[part.role][0][name].shape != shape for name, shape in wanted.items()):
+            continue
+        samples = [
+            {name: each[name].astype(c_type(each[name].dtype)) for name in wanted} | part.weights
+            for each in spread(
+                given[part.role], MAPPED_SAMPLES if part.weights else len(given[part.role])
+            )
+        ]
+        code = as_c(part.source, part.function, job.runtime.evaluate)
+        error = compare_c(
+            code, part.function, part.source, samples, job.runtime, job.options.tolerance
+        )
+        errors[part.role] = None if error is None else max(error, errors.get(part.role) or 0)
     return errors
 
 

@@ -10,12 +10,14 @@ from pathlib import Path
 
 import onnx
 
+from rknn_legalize.decoders.decoder import Decoder
+from rknn_legalize.decoders.sizing import with_fixed_sizes
 from rknn_legalize.emulator.sdk import Sdk
 from rknn_legalize.errors import LegalizeError, ModelError, UsageError, VerificationError, unknown
 from rknn_legalize.evaluation import states
+from rknn_legalize.evaluation.feedback import Feedback
 from rknn_legalize.evaluation.splitting import Split
 from rknn_legalize.evaluation.survey import Run, Survey
-from rknn_legalize.formats import interface
 from rknn_legalize.formats.data import Data, MissingInput, at_size, read_data
 from rknn_legalize.formats.files import Source, read
 from rknn_legalize.formats.importer import Imported, import_graph
@@ -45,6 +47,7 @@ from rknn_legalize.verify.slots import Slot
 
 # The search holds its samples in memory and runs them many times, so a larger model gets fewer.
 SAMPLED_VALUES = 200_000_000  # computed or read, over all of them
+STEPS_FOR_A_SAMPLE = 3  # of a decoder, which shows each layer only one token in a step
 CALIBRATING, JUDGING = (24, 400), (12, 600)  # the fewest and the most
 
 
@@ -97,6 +100,7 @@ class Job:
     inputs: dict[str, Input] = field(init=False)
     reference: Source = field(init=False)
     whole: Source = field(init=False)  # before any option cut it or fixed its inputs
+    decoder: Decoder | None = None  # if `source` is its fixed form
     quantized: Source | None = None  # the file as given, if `source` is its float twin
     others: list["Job"] = field(default_factory=list)  # the same at each smaller size
     largest: "Job | None" = None  # whose data is cut to this size
@@ -125,7 +129,7 @@ class Job:
         if others and (options.host_head or options.host_tail) and not options.deploy:
             raise UsageError("with several sizes, only --deploy cuts off parts for the host")
         states.require_pairs(options.states, job.input_types, job.output_types)
-        if not options.states and (pairs := job.likely_states):
+        if not job.feedback.pairs and (pairs := job.likely_states):
             job.notes.append(f"If the model carries a state from step to step, give {pairs}.")
         return job
 
@@ -137,10 +141,10 @@ class Job:
             job = cls(whole.copy(), replace(options, input_shapes=size), runtime, list(notes))
             with job.explaining_faults():
                 job.whole = whole
-                job.symbolic = interface.apply_options(
-                    job.source, job.options, runtime.evaluate, job.notes
+                job.source, job.decoder, job.symbolic = with_fixed_sizes(
+                    job.source, job.options, runtime, job.notes
                 )
-                if (opset := opset_of(job.source.model)) != OPSET:
+                if (opset := opset_of(whole.model)) != OPSET:
                     job.notes.append(f"Opset {opset} was converted to {OPSET}.")
                 job.take(job.source)
             return job
@@ -189,6 +193,10 @@ class Job:
         return {value.name: self.types[value.name] for value in self.source.model.graph.output}
 
     @property
+    def feedback(self) -> Feedback:
+        return Feedback(self.options.states, self.decoder)
+
+    @property
     def likely_states(self) -> str:
         return states.suggested_pairs(self.input_types, self.output_types)
 
@@ -201,24 +209,26 @@ class Job:
     @cached_property
     def data(self) -> Data:
         """The user's, or else the ordinary random samples."""
-        options, inputs = self.options, self.input_types
+        options, inputs, decoder = self.options, self.input_types, self.decoder
         if options.data is None:
             pixels = pixel_inputs(inputs, options, {}, []) if options.keeps_build else {}
             return Data([drawn(self.inputs, kind, options.seed) for kind in ORDINARY], pixels)
         if self.largest:
             return at_size(self.largest.data, inputs)
         try:
-            given = {name: tensor for name, tensor in inputs.items() if name not in options.states}
-            data = read_data(options, given, [other.input_types for other in self.others])
+            made = [*options.states, *(decoder.made if decoder else ())]
+            given = {name: tensor for name, tensor in inputs.items() if name not in made}
+            spare = [*decoder.followers, *decoder.unread, decoder.position] if decoder else []
+            data = read_data(options, given, [other.input_types for other in self.others], spare)
             require_rate(data.sample_rate, options.fixed_inputs, self.whole.model)
         except MissingInput as error:
-            if options.states or not self.likely_states:
+            if self.feedback.pairs or not self.likely_states:
                 raise
             raise UsageError(f"{error}; for a recurrent model, give {self.likely_states}") from None
-        if not options.states:
+        if not self.feedback.pairs:
             return data
         with self.original() as run:
-            return states.with_states(data, options.states, inputs, run)
+            return states.with_feedback(data, self.feedback, inputs, run)
 
     @property
     def samples(self) -> Sequence[Sample]:
@@ -228,8 +238,29 @@ class Job:
     def pixels(self) -> Mapping[str, Pixels]:
         return self.data.pixels
 
+    @property
+    def held(self) -> list[str]:
+        """A decoder's inputs that hold for a clip. Without data, all but the token."""
+        if not (decoder := self.decoder):
+            return []
+        if self.options.data is not None:
+            return list(self.data.held)
+        given = [name for name in self.inputs if name not in (*decoder.made, *self.options.states)]
+        tokens = [name for name in given if self.inputs[name].table]
+        return [name for name in given if name not in (tokens or given[:1])]
+
+    @property
+    def caches(self) -> list[str]:
+        return [cache.input for cache in self.decoder.caches] if self.decoder else []
+
+    @property
+    def unpacked(self) -> list[str]:
+        """The inputs that the host does not pack for each run."""
+        return [*self.pixels, *self.caches, *self.held]
+
     def _affordable(self, fewest: int, most: int) -> int:
         values = sum(tensor.size for tensor in set(self.types.values()))
+        fewest *= STEPS_FOR_A_SAMPLE if self.decoder else 1
         return min(max(SAMPLED_VALUES // max(values, 1), fewest), most)
 
     @cached_property
@@ -243,7 +274,7 @@ class Job:
     @cached_property
     def split(self) -> Split:
         most = self._affordable(*JUDGING)
-        if self.options.states and self.data.clips:
+        if self.feedback.pairs and self.data.clips:
             return Split.of_clips(self.survey, self.data.clips, most)
         return Split.of_samples(self.survey, most)
 

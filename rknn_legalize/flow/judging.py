@@ -14,6 +14,7 @@ from rknn_legalize.evaluation.survey import Run
 from rknn_legalize.flow.context import Context
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.rewriting import Rewritten
+from rknn_legalize.formats.files import Source
 from rknn_legalize.ir.graph import Node
 from rknn_legalize.precision.emulation import Emulation
 from rknn_legalize.precision.rounding import rounded_tensors
@@ -21,6 +22,7 @@ from rknn_legalize.records import Accuracy, Agreement, Noise
 from rknn_legalize.rewrite.decisions import Plan
 from rknn_legalize.targets import Target
 from rknn_legalize.toolkit.runner import Build, SimulatorFailure
+from rknn_legalize.verify.slots import Slot
 
 
 def choices_of(rewritten: Rewritten, plan: Plan, target: Target) -> list[str]:
@@ -33,6 +35,7 @@ def choices_of(rewritten: Rewritten, plan: Plan, target: Target) -> list[str]:
         "approximated": bool(rewritten.approximations),
         **dict.fromkeys(plan.tuning.described(), True),
         "pictures through a barrier": plan.tuning.picture_barriers,
+        f"the host's tables in {precision.tables}": bool(precision.tables),
         "all in float16": precision.float16,
         "weights fitted": precision.fitted,
         "ranges fitted": bool(precision.ranges),
@@ -43,7 +46,7 @@ def choices_of(rewritten: Rewritten, plan: Plan, target: Target) -> list[str]:
 
 def label_of(rewritten: Rewritten, plan: Plan, target: Target) -> str:
     """By the latest two of its choices."""
-    tuning = plan.tuning.described()
+    tuning, plan = plan.tuning.described(), plan.quantized(tables="")
     short = ("tuned" if each in tuning else each for each in choices_of(rewritten, plan, target))
     return ", ".join(list(dict.fromkeys(short))[-2:]) or target.quantization or target.precision
 
@@ -69,7 +72,7 @@ class Simulation:
         return cls(scores, facts["merit"], [Accuracy(**each) for each in facts["outputs"]])
 
 
-def _judged(context: Context, run: Run, has_float16: bool) -> Simulation:
+def _judged(context: Context, program: Program, run: Run, has_float16: bool) -> Simulation:
     sets, metric = context.references.held_out, context.job.options.metric
     answered = [(each, each.answers(run)) for each in sets]
     scores = {p.label: score for each, got in answered for p, score in each.scores(got).items()}
@@ -81,7 +84,9 @@ def _judged(context: Context, run: Run, has_float16: bool) -> Simulation:
     if any(score.decibels == UNDEFINED for score in scores.values()):
         return Simulation(scores, UNDEFINED, outputs)
     noises = np.concatenate([each.noises(got) for each, got in answered])
-    return Simulation(scores, merit(noises), outputs, bool(metric and metric(run)))
+    return Simulation(
+        scores, merit(noises), outputs, bool(metric and metric(program.as_original(run)))
+    )
 
 
 def simulated(context: Context, rewritten: Rewritten, program: Program, build: Build) -> Simulation:
@@ -90,7 +95,9 @@ def simulated(context: Context, rewritten: Rewritten, program: Program, build: B
 
     def measured() -> Simulation:
         with program.simulated(compiler.pool.free_for(recipe), job.runtime) as run:
-            return _judged(context, run, any(e.dtype == "float16" for e in build.log.layers))
+            return _judged(
+                context, program, run, any(e.dtype == "float16" for e in build.log.layers)
+            )
 
     key = (
         "simulated",
@@ -98,6 +105,7 @@ def simulated(context: Context, rewritten: Rewritten, program: Program, build: B
         rewritten.fingerprint,
         recipe.fingerprint,
         recipe.mix,
+        program.tables,
     )
     try:
         if job.options.metric:  # which no key can stand for
@@ -140,3 +148,11 @@ def estimated(context: Context, rewritten: Rewritten) -> Estimate:
         return asdict(Estimate(merit(held_out.noises(answers)), worst, outputs))
 
     return Estimate(**context.remembered(("estimate", rewritten.fingerprint), measured))
+
+
+def worst_in_floats(context: Context, chain: Sequence[Source]) -> float:
+    """In dB, of parts that onnxruntime runs in turn."""
+    held_out = context.references.held_out[0]
+    with Slot(context.job.runtime, chain) as slot:
+        answers = held_out.answers(lambda sample: slot.run(sample).fetch(held_out.outputs))
+    return min((each.decibels for each in held_out.scores(answers).values()), default=PERFECT)

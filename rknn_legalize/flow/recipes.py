@@ -67,7 +67,7 @@ def program_for(
             recipe, source=with_channels_first(flexible, pixels), config=config, mix=None
         )
     own = [_size_of(*pair) for pair in zip((job, *job.others), sizes, strict=True)]
-    return Program(recipe, own, job.pixels, options.states)
+    return Program(recipe, own, job.pixels, job.feedback, job.held)
 
 
 def recipe_as_written(job: Job, target: Target) -> Recipe:

@@ -31,16 +31,16 @@ class References:
 
     def _held_out_at(self, size: Job) -> ValidationSet:
         """A state is judged by what it does to the other outputs."""
-        job, split, states = self.job, self.job.split, self.job.options.states
+        job, split, feedback = self.job, self.job.split, self.job.feedback
         runs = self._steps(split.validation, size)
         exact = self._exact(size, [sample for run in runs for sample in run])
         seen = exact + self._exact(size, job.bench.samples if split.is_held_out else ())
-        known = (part for part in output_parts(size) if part.output not in states.values())
+        known = (part for part in output_parts(size) if part.output not in feedback.pairs.values())
         parts = [each for part in known for each in by_spread(part, seen)]
         if size is not job:
             parts = [replace(part, label=f"{part.label}, at {size.size_label}") for part in parts]
         return ValidationSet(
-            runs, states, exact, Scorer.of(parts, seen), split.units, split.sources
+            runs, feedback, exact, Scorer.of(parts, seen), split.units, split.sources
         )
 
     @cached_property
@@ -53,7 +53,7 @@ class References:
         """Of all that a measurement depends on, besides the candidate."""
         job = self.job
         judged = (sample for each in self.held_out for run in each.runs for sample in run)
-        settings = job.split.calibration, job.split.units, dict(job.options.states), job.pixels
+        settings = job.split.calibration, job.split.units, job.feedback.pairs, job.pixels
         return fingerprint([job.reference], chain(job.whole_bench.samples, judged), settings)
 
     def _on(self, runs: Sequence[range]) -> ValidationSet:
@@ -63,7 +63,7 @@ class References:
 
     def for_tuning(self, steps: int) -> ValidationSet:
         """On about this many of the others."""
-        length = min(RUN_LENGTH, steps) if self.job.options.states else 1
+        length = min(RUN_LENGTH, steps) if self.job.feedback.pairs else 1
         return self._on(self.job.split.short_runs(steps // length, length))
 
     @cached_property

@@ -89,7 +89,7 @@ def legalized(job: Job, target: Target, plan: Plan) -> Rewritten:
     """The first half of a pass, which reads only `plan.for_legalizing`."""
     job.options.progress("Rewriting")
     graph = (imported := job.imported()).graph
-    target = suited_to(graph, target)
+    target, whole = suited_to(graph, target), Parts.whole(graph)
     lenient = target.approximating() if plan.approximate else target
     driver = Driver(RULES, lenient, job.runtime.evaluate, job.options.optimize, plan)
     driver.recognize(graph)
@@ -98,7 +98,7 @@ def legalized(job: Job, target: Target, plan: Plan) -> Rewritten:
     if job.options.split_outputs and not job.options.deploy:  # whose host joins the parts
         declared, splits = outputs.split_outputs(graph, unlike, driver.evaluate)
         driver.redeclare(graph, declared)
-    parts = Parts.whole(graph)
+    parts = replace(whole, outputs=list(graph.output_names))
     for stage in stages.LEGALIZING:
         parts = stage(job, parts, driver)
     return Rewritten(job.source, parts, driver, imported.converted, cost_before, unlike, splits)

@@ -29,6 +29,11 @@ def _bench(job: Job, driver: Driver) -> Bench:
     return job.whole_bench if driver.plan.tuning.on_all_samples else job.bench
 
 
+def _unscaled(job: Job, parts: Parts) -> set[str]:
+    """The chip's inputs that the host does no arithmetic on."""
+    return {*job.pixels, *parts.ports_from(job.caches)}
+
+
 def _restreamed(job: Job, parts: Parts, driver: Driver) -> Parts:
     stream = driver.plan.tuning.stream if driver.plan.extras else ""
     if not stream or not has_streams(parts.main):
@@ -46,7 +51,7 @@ def _with_outliers_split(job: Job, parts: Parts, driver: Driver) -> Parts:
 
 def _shared(job: Job, parts: Parts, driver: Driver, moves_only: bool) -> Parts:
     plan, graph = driver.plan, parts.main
-    head = sharing.head_of(graph, plan.head, job.pixels, moves_only)
+    head = sharing.head_of(graph, plan.head, job.pixels, parts.ports_from(job.caches), moves_only)
     tail = sharing.tail_of(graph, plan.tail, job.options.states.values(), head, moves_only)
     return parts.cut(head, tail, driver.evaluate) if set(graph.nodes()) - head - tail else parts
 
@@ -100,8 +105,10 @@ def _with_port_barriers(job: Job, parts: Parts, driver: Driver) -> Parts:
 def _equalized(job: Job, parts: Parts, driver: Driver) -> Parts:
     if not driver.plan.tuning.strength:
         return parts
-    name_everything(parts.main, parts.host_names)
-    parts = equalized(parts, _bench(job, driver).behind(parts.head), driver.plan.tuning, job.pixels)
+    name_everything(parts.main, parts.taken_names)
+    parts = equalized(
+        parts, _bench(job, driver).behind(parts.head), driver.plan.tuning, _unscaled(job, parts)
+    )
     driver.run(parts.main)
     return parts
 
@@ -109,7 +116,7 @@ def _equalized(job: Job, parts: Parts, driver: Driver) -> Parts:
 def _in_planes(job: Job, parts: Parts, driver: Driver) -> Parts:
     if not driver.plan.tuning.planes:
         return parts
-    inputs = scalable_inputs(parts.main, job.pixels)
+    inputs = scalable_inputs(parts.main, _unscaled(job, parts))
     parts = in_planes(parts, _bench(job, driver).behind(parts.head), inputs)
     driver.run(parts.main)
     return parts
@@ -118,7 +125,7 @@ def _in_planes(job: Job, parts: Parts, driver: Driver) -> Parts:
 def _with_outputs_scaled(job: Job, parts: Parts, driver: Driver) -> Parts:
     if not driver.plan.tuning.output_scales:
         return parts
-    name_everything(parts.main, parts.host_names)
+    name_everything(parts.main, parts.taken_names)
     parts = with_outputs_scaled(parts, _bench(job, driver).behind(parts.head))
     driver.run(parts.main)
     return parts
@@ -148,7 +155,7 @@ def with_approximations(
 def finished(parts: Parts, driver: Driver) -> Graph:
     _separate_outputs(parts.main, driver)
     driver.apply_remedies(parts.main)
-    name_everything(parts.main, parts.host_names)
+    name_everything(parts.main, parts.taken_names)
     return parts.main
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -32,6 +32,7 @@ class Data:
     files: Sequence[Path] = ()
     passed_over: int = 0  # files
     sample_rate: int | None = None  # of sounds
+    held: Sequence[str] = ()  # the inputs that are the same at every step of a clip
 
 
 @dataclass(eq=False)
@@ -42,6 +43,7 @@ class _Stack:
     count: int
     forms: dict[str, Given]
     file: Path | None = None
+    varying: Collection[str] = ()  # the inputs that differ between its samples
 
 
 class MissingInput(UsageError):
@@ -63,10 +65,13 @@ def at_size(data: Data, inputs: Mapping[str, Tensor]) -> Data:
 
 
 def read_data(
-    options: Options, inputs: Mapping[str, Tensor], other_sizes: Sequence[Mapping[str, Tensor]] = ()
+    options: Options,
+    inputs: Mapping[str, Tensor],
+    other_sizes: Sequence[Mapping[str, Tensor]] = (),
+    spare: Collection[str] = (),
 ) -> Data:
-    """Arrays of one of the other sizes are repeated to fill the inputs."""
-    reader, given = _Reader(options, inputs, other_sizes), options.data
+    """Arrays of another size are repeated to fill the inputs. `spare` ones are passed over."""
+    reader, given = _Reader(options, inputs, other_sizes, spare), options.data
     if isinstance(given, str | Path):
         stacks = reader.folder(Path(given)) if Path(given).is_dir() else reader.file(Path(given))
     else:
@@ -93,7 +98,9 @@ def read_data(
 
     samples = Samples.mapped(stored, lambda sample: {n: typed(n, a) for n, a in sample.items()})
     rate = next(iter(reader.rates), None)
-    return Data(samples, pixels, _clips(stacks), reader.files, reader.passed_over, rate)
+    varying = {name for stack in stacks for name in stack.varying}
+    held = [name for name in inputs if varying and name not in varying]
+    return Data(samples, pixels, _clips(stacks), reader.files, reader.passed_over, rate, held)
 
 
 def _clips(stacks: list[_Stack]) -> list[range]:
@@ -125,6 +132,7 @@ class _Reader:
     options: Options
     inputs: Mapping[str, Tensor]
     other_sizes: Sequence[Mapping[str, Tensor]]
+    spare: Collection[str]
     files: list[Path] = field(default_factory=list)
     passed_over: int = 0
     rates: dict[int, Path] = field(default_factory=dict)  # each with a sound that has it
@@ -233,7 +241,10 @@ class _Reader:
         if len(counts - {1}) > 1:
             raise UsageError(f"in {label}, the inputs hold different numbers of samples")
         forms = {n: Given.BYTES if each.dtype == np.uint8 else form for n, each in arrays.items()}
-        return _Stack(checked, max(counts, default=1), forms)
+        varying = [name for name, each in arrays.items() if len(each) > 1]
+        if self.options.max_length:
+            varying = [name for name in varying if (arrays[name] != arrays[name][0]).any()]
+        return _Stack(checked, max(counts, default=1), forms, varying=varying)
 
     def fitted(self, label: str, name: str, array: np.ndarray) -> np.ndarray:
         tensor = self.inputs[name]
@@ -250,7 +261,9 @@ class _Reader:
         if missing := [name for name in inputs if name not in arrays]:
             kind = _Stray if len(missing) == len(inputs) else MissingInput
             raise kind(f'{label} lacks the input "{missing[0]}"; it has {", ".join(arrays)}')
-        if extra := [n for n in arrays if n not in inputs and n not in self.options.fixed_inputs]:
+        if extra := [
+            n for n in arrays if n not in (*inputs, *self.spare, *self.options.fixed_inputs)
+        ]:
             role = "a state" if extra[0] in self.options.states else "not an input of the model"
             raise UsageError(f'{label} has "{extra[0]}", which is {role}')
         return arrays

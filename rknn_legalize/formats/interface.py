@@ -17,6 +17,8 @@ from rknn_legalize.ir.folding import Evaluate
 from rknn_legalize.ir.graph import Tensor
 from rknn_legalize.options import Options
 
+LISTED_INPUTS = 3
+
 
 def apply_options(
     source: Source, options: Options, evaluate: Evaluate, notes: list[str]
@@ -57,6 +59,12 @@ def _spelled(value: onnx.ValueInfoProto) -> str:
     return "x".join(str(d.dim_value) if d.dim_value > 0 else d.dim_param or "?" for d in dims)
 
 
+def _length(symbol: str, given: Sequence[int]) -> int:
+    if len(given) != 1 or given[0] < 1:
+        raise UsageError(f'"{symbol}" is a symbolic size, and takes one positive number')
+    return given[0]
+
+
 def fix_shapes(source: Source, shapes: Mapping[str, Sequence[int]], notes: list[str]) -> list[str]:
     """Makes every input static, and returns the names of those that were not."""
     graph = source.model.graph
@@ -64,8 +72,12 @@ def fix_shapes(source: Source, shapes: Mapping[str, Sequence[int]], notes: list[
         if value.type.tensor_type.elem_type not in helper.get_all_tensor_dtypes():
             raise ModelError(f'the input "{value.name}" is not a tensor of a known type')
     symbolic = [value.name for value in graph.input if not Tensor.of_type(value.type).static]
-    symbols: dict[str, int] = {}
-    for name, shape in shapes.items():
+    named = {d.dim_param for value in graph.input for d in value.type.tensor_type.shape.dim}
+    named -= {"", *(value.name for value in graph.input)}
+    symbols = {name: _length(name, shape) for name, shape in shapes.items() if name in named}
+    for name, shape in (each for each in shapes.items() if each[0] not in named):
+        if all(value.name != name for value in graph.input):
+            raise unknown("input or symbolic size", name, {*named, *(v.name for v in graph.input)})
         kind = (value := _input(graph, name)).type.tensor_type
         if not kind.HasField("shape"):
             kind.shape.SetInParent()
@@ -79,9 +91,9 @@ def fix_shapes(source: Source, shapes: Mapping[str, Sequence[int]], notes: list[
             raise UsageError(f'the input "{name}" is {_spelled(value)}, and cannot be {given}')
         for dim, size in pairs:
             if dim.dim_param.isidentifier():
-                symbols[dim.dim_param] = size
+                symbols.setdefault(dim.dim_param, size)
             dim.dim_value = size
-    unfixed = {}
+    unfixed, wanted = {}, dict[str, None]()
     for value in graph.input:
         kind, spelled = value.type.tensor_type, _spelled(value) or "of unknown rank"
         for dim in kind.shape.dim:
@@ -93,11 +105,17 @@ def fix_shapes(source: Source, shapes: Mapping[str, Sequence[int]], notes: list[
             notes.append(f'The symbolic batch of the input "{value.name}" was set to 1.')
         elif free or not kind.HasField("shape"):
             unfixed[value.name] = spelled
+            names = [kind.shape.dim[axis].dim_param for axis in free if axis]
+            are_named = names and all(name.isidentifier() for name in names)
+            wanted |= dict.fromkeys(
+                [f"{n}=N" for n in names] if are_named else [f"{value.name}=DIMxDIMx..."]
+            )
         if Tensor.of_type(value.type).size > MAX_ELEMENTS:
             raise ModelError(f'the input "{value.name}" has more than {MAX_ELEMENTS} elements')
     if unfixed:
-        listed = ", ".join(f'the input "{name}" is {spelled}' for name, spelled in unfixed.items())
-        flags = " ".join(f"--input-shape {name}=DIMxDIMx..." for name in unfixed)
+        said = [f'the input "{name}" is {spelled}' for name, spelled in unfixed.items()]
+        listed = ", ".join(said[:LISTED_INPUTS])
+        flags = " ".join(f"--input-shape {each}" for each in wanted)
         raise UsageError(f"{listed}, and the toolkit needs fixed sizes: give them with {flags}")
     return symbolic
 

@@ -13,7 +13,7 @@ from rknn_legalize.formats.contrib import rms_normalized
 from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.graph import OPSET, Tensor
 from rknn_legalize.ir.integers import ceil_div
-from rknn_legalize.ir.operators import defaults_of, schema_of
+from rknn_legalize.ir.operators import RESHAPES, defaults_of, schema_of
 from rknn_legalize.ir.window import window_attributes, window_of
 
 # Attributes that became inputs: the opset at which they did, and their order.
@@ -70,6 +70,32 @@ def restate(b: Builder, call: Call) -> list[Tensor] | None:
             if mode in now and mode not in then:
                 raise inexpressible(b, call, f' with the {name} "{mode}"')
     return b.add(call.op, call.inputs, call.attrs, call.count)
+
+
+def _counted_from(tensor: Tensor) -> tuple[Tensor, int]:
+    """As another tensor of one number, plus a constant."""
+    added = 0
+    while node := (tensor := tensor.behind(*RESHAPES, "Cast")).made_by("Add"):
+        computed, constant = node.inputs if node.x.data is None else node.inputs[::-1]
+        if constant.scalar is None:
+            break
+        tensor, added = computed, added + int(constant.scalar)
+    return tensor, added
+
+
+@converts("Slice")
+def _slice_at_offset(b: Builder, call: Call) -> Tensor | None:
+    """x[i : i + n] = x[i + (0 .. n - 1)], whose shape is known, where that lies within x"""
+    x, start, stop = call.inputs[:3]
+    if not isinstance(start, Tensor) or start.data is not None or start.shape != (1,):
+        return None
+    given = {n: each for n, each in enumerate(call.inputs[3:]) if not each.absent}
+    axis, step = (given[n].scalar if n in given else usual for n, usual in enumerate((0, 1)))
+    (first, low), (second, high) = _counted_from(start), _counted_from(stop)
+    if not x.static or axis is None or step != 1 or first is not second or high <= low:
+        return None
+    places = b.Add(start, np.arange(high - low, dtype=start.dtype)) if high - low > 1 else start
+    return b.Gather(x, places, axis=int(axis))
 
 
 @converts("Identity")

@@ -8,7 +8,7 @@ import numpy as np
 
 from rknn_legalize.formats.files import Source
 
-HEAVY = 1 << 28  # bytes of weights
+HEAVY = 3 << 28  # bytes of weights
 _ALIGNMENT = 64
 _MAPS = weakref.WeakSet[mmap.mmap]()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rknn_legalize.formats.export import name_everything
 from rknn_legalize.ir.builder import Builder
@@ -19,22 +19,35 @@ class Parts:
     main: Graph  # for the chip
     tail: Graph | None
     outputs: Sequence[str]  # of the whole
+    original_names: frozenset[str] = frozenset()  # of its tensors
 
     @classmethod
     def whole(cls, graph: Graph) -> Parts:
-        return cls(None, graph, None, list(graph.output_names))
+        names = frozenset(tensor.name for node in graph.nodes() for tensor in node.outputs)
+        return cls(None, graph, None, list(graph.output_names), names)
 
     @property
-    def host_names(self) -> set[str]:
-        """Of the tensors that the host's parts hold."""
+    def taken_names(self) -> set[str]:
+        """Of the tensors that the host's parts hold, and that the original held."""
         nodes = (node for part in (self.head, self.tail) if part for node in part.nodes())
-        return {tensor.name for node in nodes for tensor in (*node.inputs, *node.outputs)}
+        on_host = {tensor.name for node in nodes for tensor in (*node.inputs, *node.outputs)}
+        return on_host | self.original_names
+
+    def ports_from(self, inputs: Collection[str]) -> set[str]:
+        """The chip's inputs that are these, or that the head makes of these alone."""
+        found = set(inputs)
+        head = self.head or Graph([], [])
+        for name, tensor in zip(head.output_names, head.outputs, strict=True):
+            read = [x for x in _variables(ancestors([tensor])) if not x.producer]
+            if read and all(x.name in inputs for x in read):
+                found.add(name)
+        return found
 
     def cut(self, head: Collection[Node], tail: Collection[Node], evaluate: Evaluate) -> Parts:
         """With these nodes of `main` on the host. Those that the chip still needs are in both."""
         if not head and not tail:
             return self
-        name_everything(self.main, self.host_names)
+        name_everything(self.main, self.taken_names)
         return self.around(*_divided(self.main, set(head), set(tail), evaluate), evaluate)
 
     def around(
@@ -44,7 +57,7 @@ class Parts:
         last = _in_turn([tail, self.tail], self.outputs, evaluate)
         read = [tensor.name for part in (main, last) if part for tensor in part.inputs]
         first = _in_turn([self.head, head], [*read, *self.outputs], evaluate)
-        return Parts(first, main, last, self.outputs)
+        return replace(self, head=first, main=main, tail=last)
 
 
 def _variables(nodes: Iterable[Node]) -> list[Tensor]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from rknn_legalize.ir.facts import EXACT_TESTS
 from rknn_legalize.ir.graph import Graph, Node, Tensor, ancestors
-from rknn_legalize.ir.operators import ACTIVATIONS, ELEMENTWISE, MOVES
+from rknn_legalize.ir.operators import ACTIVATIONS, ELEMENTWISE, MOVES, RESHAPES
 from rknn_legalize.ir.window import CONVOLUTIONS
 from rknn_legalize.partition.parts import Parts
 from rknn_legalize.passes.blocks.patterns import linear_step
@@ -14,6 +14,7 @@ from rknn_legalize.targets.runtimes import INSTRUCTIONS_PER_CYCLE
 
 Test = Callable[[Node], bool]
 _COPIES = MOVES | {"Concat", "Cast"}
+LAYING_OUT = (*RESHAPES, "Transpose", "Cast", "Identity")
 _ARITHMETIC = frozenset("Add Sub Mul Div Neg Abs Max Min Relu Clip Where Pad".split())
 _CHEAPER_IN_C = _ARITHMETIC | {"Exp"}  # which no NPU has, and which takes the runtime twice as long
 _STATISTICS = frozenset(
@@ -79,9 +80,11 @@ def _front_end(graph: Graph, sources: Collection[Tensor]) -> list[Node]:
     return ancestors(ends)
 
 
-def head_of(graph: Graph, share: Share, pixels: Collection[str], moves_only: bool) -> set[Node]:
-    """Pixels go to the chip as they are."""
-    sources = [tensor for tensor in graph.inputs if tensor.name not in pixels]
+def head_of(
+    graph: Graph, share: Share, pixels: Collection[str], caches: Collection[str], moves_only: bool
+) -> set[Node]:
+    """Pixels go to the chip as they are. A cache is only laid out, so a step writes one row."""
+    sources = [tensor for tensor in graph.inputs if tensor.name not in (*pixels, *caches)]
     share = min(share, Share.CHEAP) if moves_only else share
     front = set(_front_end(graph, sources) if share == Share.MOST else ())
     is_light = _taken(share, arithmetic=False)
@@ -90,7 +93,9 @@ def head_of(graph: Graph, share: Share, pixels: Collection[str], moves_only: boo
         grows = node.y.size > sum(tensor.size for tensor in _variables(node))
         return node in front or (is_light(node) and (not grows or _on_integers(node)))
 
+    stored = [tensor for tensor in graph.inputs if tensor.name in caches]
     head = set(_reached(graph, sources, taken))
+    head.update(_reached(graph, stored, lambda n: n.kind in LAYING_OUT and is_light(n)))
     for node in reversed(graph.nodes()):
         is_port = any(reader not in head for reader in node.y.readers)
         if node in head - front and is_port and not 0 < node.y.rank <= MOST_AXES:
@@ -173,13 +178,14 @@ def part_instructions(part: Graph | None) -> int:
     return total
 
 
-def host_instructions(parts: Parts, pixels: Collection[str]) -> int:
-    """An estimate, for its parts and for packing the chip's inputs and outputs."""
-    ports = [t for t in (*parts.main.inputs, *parts.main.outputs) if t.name not in pixels]
+def host_instructions(parts: Parts, unpacked: Collection[str]) -> int:
+    """An estimate for a run: its parts, and packing the ports that stem from other inputs."""
+    free = parts.ports_from(unpacked)
+    ports = [t for t in (*parts.main.inputs, *parts.main.outputs) if t.name not in free]
     packing = INSTRUCTIONS["packing"] * sum(tensor.size for tensor in ports)
     return packing + part_instructions(parts.head) + part_instructions(parts.tail)
 
 
-def host_cycles(parts: Parts, pixels: Collection[str]) -> int:
+def host_cycles(parts: Parts, unpacked: Collection[str]) -> int:
     """The same time, in the NPU's cycles."""
-    return host_instructions(parts, pixels) // INSTRUCTIONS_PER_CYCLE
+    return host_instructions(parts, unpacked) // INSTRUCTIONS_PER_CYCLE

@@ -127,7 +127,7 @@ def _undone_by_the_host(
 ) -> Parts:
     """The head divides each such input, and the tail multiplies each such output."""
     ends = [*(tensor.name for tensor in main.inputs), *main.output_names]
-    names = Names([*parts.host_names, *ends])
+    names = Names([*parts.taken_names, *ends])
 
     def named(like: Tensor, name: str) -> Tensor:
         tensor = like.twin()

@@ -74,7 +74,7 @@ def with_outputs_scaled(parts: Parts, bench: Bench) -> Parts:
             [_with_channels_changed(copy, node, *changes[node.y])] if node.y in changes else None
         )
     )
-    names = Names([*parts.host_names, *(t.name for t in main.inputs), *main.output_names])
+    names = Names([*parts.taken_names, *(t.name for t in main.inputs), *main.output_names])
     received, restored = [], {}
     for index, (name, tensor) in enumerate(zip(graph.output_names, graph.outputs, strict=True)):
         if tensor in changes:

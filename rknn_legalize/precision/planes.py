@@ -30,7 +30,7 @@ def in_planes(parts: Parts, bench: Bench, inputs: list[Tensor]) -> Parts:
     if not (thresholds := _thresholds(graph, bench, inputs)):
         return parts
     copy, b = Copy(graph, evaluate), Builder(evaluate, "port")
-    names = Names([*parts.host_names, *(tensor.name for tensor in graph.inputs)])
+    names = Names([*parts.taken_names, *(tensor.name for tensor in graph.inputs)])
     given, made, excess = [], {}, {}
     for tensor, threshold in thresholds.items():
         given.append(whole := tensor.twin())

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from rknn_legalize.deploy.ports import ports_of
+from rknn_legalize.deploy.ports import binds_buffers, ports_of
 from rknn_legalize.flow.candidate import Candidate
 from rknn_legalize.flow.checking import Prediction
 from rknn_legalize.flow.context import Context
@@ -17,7 +17,16 @@ from rknn_legalize.legality.placing import Placing, placing_of
 from rknn_legalize.partition.outputs import joined_warning
 from rknn_legalize.partition.sharing import host_instructions
 from rknn_legalize.precision import float16
-from rknn_legalize.records import Cost, DataRead, Finding, HostPart, Report, Undone
+from rknn_legalize.records import (
+    CacheRecord,
+    Cost,
+    DataRead,
+    DecoderRecord,
+    Finding,
+    HostPart,
+    Report,
+    Undone,
+)
 from rknn_legalize.reports import searching, verdicts
 from rknn_legalize.reports.advice import still_open
 from rknn_legalize.rewrite.rules import RuleSet
@@ -169,7 +178,10 @@ def _add_deployment(report: Report, winner: Candidate, deployment: Deployment) -
         part.function, part.c_error = f"{library.name}_{part.role}", deployment.c_errors[part.role]
         part.memory_bytes = sum(e.memory_bytes for e in library.host_parts if e.role == part.role)
     report.host_buffer_bytes = library.buffer_bytes
-    report.host_instructions = host_instructions(winner.rewritten.parts, winner.context.job.pixels)
+    report.host_weight_bytes = library.weights.size if library.weights.offsets else 0
+    report.host_instructions = host_instructions(
+        winner.rewritten.parts, winner.context.job.unpacked
+    )
     if not deployment.notices_no_input:
         report.warnings.append(
             "The samples' answers hardly differ, so the self-test would pass on a board that "
@@ -219,7 +231,8 @@ def _add_data(report: Report, outcome: Outcome) -> None:
 def _add_ports(report: Report, winner: Candidate, build: Build | None, is_kept: bool) -> None:
     context, own = winner.context, winner.rewritten
     job, pixels = context.job, pixels_of(context.job, own.main) if is_kept else {}
-    report.ports = ports_of(own.graph, context.target, build, pixels, is_kept)
+    is_zero_copy = binds_buffers(context.target, job.decoder if job.options.deploy else None)
+    report.ports = ports_of(own.graph, context.target, build, pixels, is_kept, is_zero_copy)
     for name in pixels_of(job, own.head) if is_kept and own.head and not job.options.deploy else ():
         report.notes.append(f'The head takes "{name}" as the original does, after mean and std.')
     if is_kept and job.options.data is None and own.target.calibrates:
@@ -227,7 +240,7 @@ def _add_ports(report: Report, winner: Candidate, build: Build | None, is_kept: 
 
 
 def report_on(
-    outcome: Outcome, parts: HostParts, deployment: Deployment | None
+    outcome: Outcome, parts: HostParts, deployment: Deployment | None, over_sequence: float | None
 ) -> tuple[Report, bool]:
     """And whether there is a build to hand over, if only with --best-effort."""
     winner = outcome.winner
@@ -237,6 +250,10 @@ def report_on(
     _add_rewriting(report, winner)
     _add_verification(report, winner)
     _add_host(report, winner, parts)
+    if decoder := context.job.decoder:
+        caches = [CacheRecord(*cache) for cache in decoder.caches]
+        ports = decoder.position, caches, list(decoder.followers), context.job.held
+        report.decoder = DecoderRecord(decoder.length, *ports, over_sequence or 0)
     if build:
         _add_builds(report, outcome)
     if deployment:

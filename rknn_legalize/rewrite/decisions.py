@@ -93,6 +93,7 @@ class Precision:
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # shares of each end
     wide: frozenset[str] = frozenset()  # the nodes that have 16 bits
     on_all_samples: bool = False  # whether those that judge set scales too
+    tables: str = ""  # the type of the host's, if not float32
 
 
 class Undoing(NamedTuple):

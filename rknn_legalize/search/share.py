@@ -4,14 +4,18 @@ from dataclasses import replace
 
 from rknn_legalize.flow.candidate import Candidate
 from rknn_legalize.flow.deploying import why_no_c
+from rknn_legalize.flow.judging import worst_in_floats
 from rknn_legalize.ir.graph import Graph
 from rknn_legalize.partition.sharing import part_instructions
+from rknn_legalize.precision.tables import TABLE_TYPES, is_large_lookup
 from rknn_legalize.rewrite.decisions import Share
 from rknn_legalize.search.accuracy import Accurate, worst_of
 from rknn_legalize.search.loop import Goal, Progress, Proposals
 from rknn_legalize.search.undo import verified, verified_if_it_fits
 from rknn_legalize.targets.runtimes import INSTRUCTIONS_PER_CYCLE
 
+UNNOTICED = 12.0  # dB beyond the goal: such a noise costs it a quarter of a decibel
+HIGHEST_GOAL = 60.0  # dB, which stands for a metric; float16 reaches no more
 SPARE = 3.0  # dB beyond the goal; a spectrum in int8 cost Silero 13
 WORTH_A_BUILD = 0.97  # of the estimated cycles on both sides, that another cut must leave at most
 
@@ -30,6 +34,23 @@ class WritableInC(Goal):
 
     def proposals(self, progress: Progress) -> Proposals:
         yield [replace(progress.best.plan, head=Share.NEEDED, tail=Share.NEEDED)]
+
+
+class SmallestTables(Goal):
+    """The fewest bits for the host's tables whose error, all else in floats, hardly counts."""
+
+    def proposals(self, progress: Progress) -> Proposals:
+        head = progress.best.rewritten.parts.head
+        for dtype in TABLE_TYPES if head and any(map(is_large_lookup, head.nodes())) else ():
+            yield [progress.best.plan.quantized(tables=dtype)]
+
+    def is_met(self, candidate: Candidate) -> bool:
+        if not candidate.plan.precision.tables:
+            return False
+        context, head = candidate.context, candidate.deployed_head
+        chain = [*filter(None, [head]), *candidate.rewritten.chain[1:]]
+        goal = min(context.job.options.goal, HIGHEST_GOAL)
+        return worst_in_floats(context, chain) >= goal + UNNOTICED
 
 
 def _estimated_cost(candidate: Candidate) -> int:

@@ -71,3 +71,12 @@ def has_public_runtime(family: str) -> bool:
 def binds_pictures_in_emulation(family: str) -> bool:
     """Measured: without the NPU's version, the library crashes on a picture for the B chips."""
     return family != "rv1103b"
+
+
+def maps_files(family: str) -> bool:
+    """RK2118 runs no Linux."""
+    return family != "rk2118"
+
+
+def core_count(family: str) -> int:
+    return {"rk3588": 3, "rk3576": 2}.get(family, 1)

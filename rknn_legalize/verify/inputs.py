@@ -82,7 +82,8 @@ def drawn(inputs: Mapping[str, Input], kind: str = "random", seed: int = 0) -> S
 def _token_ids(random: np.random.Generator, given: Input) -> np.ndarray:
     rows = given.table if given.dtype.kind == "f" else min(given.table, np.iinfo(given.dtype).max)
     ids = np.array(random.integers(0, rows, given.shape))
-    ids.flat[-1:] = rows - 1
+    if ids.size > 1:
+        ids.flat[-1] = rows - 1
     return ids
 
 
