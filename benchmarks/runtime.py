@@ -77,7 +77,7 @@ def host(toolkit: Toolkit, sdk: str) -> None:
     emulator, main = toolkit.emulator_for(target), folder / "main.c"
     for name, (draw, count) in HOST_PARTS.items():
         part = read(sketch(lambda s, draw=draw: draw(s, s.input(1, 32, 16, 16))))
-        (folder / "part.c").write_text(as_c(part, "part", shared_runtime().evaluate))
+        (folder / "part.c").write_text(as_c([part], "part", shared_runtime().evaluate))
         call = "part((void *)given, (void *)made)"
         main.write_text(REPEATING % ("part.c", VALUES, VALUES, "", call))
         print(f"{name:<30} {instructions(emulator.linked([main], 'part'), folder) / count:.0f}")

@@ -13,6 +13,7 @@ from typing import Any, TypedDict
 from rknn_legalize.errors import UsageError, unknown
 
 DEFAULT_ACCURACY = 24.0  # dB; docs/accuracy.md says what it means for boxes and decisions
+DECODER_ACCURACY = 36.0  # dB; at 28, one token in twelve was another, and all that follow differ
 LEAST_LENGTH = 4  # of a cache, whose graph is traced at two positions
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
@@ -149,7 +150,8 @@ class Options:
     @property
     def goal(self) -> float:
         """In dB. With a metric, no figure suffices."""
-        return math.inf if self.metric else self.accuracy or DEFAULT_ACCURACY
+        usual = DECODER_ACCURACY if self.max_length else DEFAULT_ACCURACY
+        return math.inf if self.metric else self.accuracy or usual
 
     @property
     def builds(self) -> bool:

@@ -9,6 +9,7 @@ from rknn_legalize.flow.approximation import dequantize
 from rknn_legalize.flow.candidate import Candidate
 from rknn_legalize.flow.checking import predicted
 from rknn_legalize.flow.context import Context, opened
+from rknn_legalize.flow.ending import set_end_apart
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.masking import soften_masks
 from rknn_legalize.flow.original import built_as_written, locate_failure
@@ -58,6 +59,7 @@ def first_plan(job: Job, target: Target) -> Plan:
             Share.NEEDED if wanted or options.deploy else Share.NONE
             for wanted in (options.host_head, options.host_tail)
         )
+        tail = Share.MOST if options.nms and not target.quantized_file else tail
     # A norm that is made of int8 layers needs a stream with no outlier channel.
     stream = ""
     if target.calibrates and divides_for_roots(target):
@@ -165,6 +167,7 @@ def legalize(job: Job, target: Target) -> Result:
     _require_calibration(job, target)
     deploying.require_places(job)
     with job.explaining_faults(), opened(job, target) as context:
+        set_end_apart(job)
         if options.approximate or (options.deploy and options.data is not None):
             dequantize(job, target)
         soften_masks(job)

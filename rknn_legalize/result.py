@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx
 
-from rknn_legalize.csource.checking import compare_c, with_shapes_of
+from rknn_legalize.csource.checking import compare_in_turn, with_shapes_of
 from rknn_legalize.csource.parts import as_c
 from rknn_legalize.csource.text import identifier
 from rknn_legalize.deploy.folder import REPORTS
@@ -18,9 +18,11 @@ from rknn_legalize.deploy.script import folder_of, script_files, script_text
 from rknn_legalize.errors import UsageError
 from rknn_legalize.evaluation.survey import Run
 from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.importer import import_graph
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.formats.save import Transaction, assemble, transaction
 from rknn_legalize.options import Options
+from rknn_legalize.partition.ends import halves_of
 from rknn_legalize.records import Report
 from rknn_legalize.reports.page import page
 from rknn_legalize.toolkit.runner import Toolkit
@@ -61,8 +63,9 @@ class Result:
             Toolkit(self.options.toolkit_python, REBUILD_SECONDS) as toolkit,
             Runtime() as runtime,
             self.program.simulated(toolkit, runtime) as run,
+            self.program.as_original(run, runtime) as whole,
         ):
-            yield self.program.as_original(run)
+            yield whole
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.model, self.report))
@@ -135,6 +138,7 @@ class Result:
         tolerance = self.report.verification.tolerance
         with Runtime() as runtime:
             sized = with_shapes_of(part, samples[0])
-            code = as_c(sized, record.function, runtime.evaluate)
-            record.c_error = compare_c(code, record.function, sized, samples, runtime, tolerance)
-        return code
+            outputs = [value.name for value in sized.model.graph.output]
+            parts = halves_of(sized, import_graph(sized, runtime.evaluate).graph) or [sized]
+            record.c_error = compare_in_turn(record.function, parts, samples, runtime, tolerance)
+            return as_c(parts, record.function, runtime.evaluate, outputs)

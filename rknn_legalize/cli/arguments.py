@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from rknn_legalize import __version__
 from rknn_legalize.errors import UsageError
-from rknn_legalize.options import DEFAULT_ACCURACY
+from rknn_legalize.options import DECODER_ACCURACY, DEFAULT_ACCURACY
 from rknn_legalize.targets import PLATFORMS, TOOLKITS
 
 EXIT_STATUSES = """exit status:
@@ -122,7 +122,8 @@ def parser() -> argparse.ArgumentParser:
     group = result.add_argument_group("accuracy, speed and memory")
     add(
         "--accuracy",
-        f"what --rknn and --deploy must reach; default {DEFAULT_ACCURACY:g}",
+        f"what --rknn and --deploy must reach; default {DEFAULT_ACCURACY:g}, for a decoder "
+        f"{DECODER_ACCURACY:g}",
         "DB",
         type=float,
     )

@@ -1,18 +1,23 @@
 """Compiles a part's C, and compares it with the part in onnxruntime."""
 
+import math
 import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from onnx import helper
 
+from rknn_legalize.csource.bounds import Length
+from rknn_legalize.csource.generator import bounded_outputs
+from rknn_legalize.csource.parts import as_c
 from rknn_legalize.errors import VerificationError
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.samples import Sample
+from rknn_legalize.ir.graph import Tensor
 from rknn_legalize.verify.runtime import Runtime
 from rknn_legalize.verify.slots import Gap, Slot
 
@@ -27,7 +32,9 @@ int main(void) {
     if (!arrays[i]) return 1;
     if (i < %(inputs)d && fread(arrays[i], 1, sizes[i], stdin) != sizes[i]) return 1;
   }
-  if (checked_part(%(arguments)s)) return 1;
+  const int rows = checked_part(%(arguments)s);
+  if (rows < 0) return 1;
+  fwrite(&rows, sizeof rows, 1, stdout);
   for (int i = %(inputs)d; i < %(count)d; i++) fwrite(arrays[i], 1, sizes[i], stdout);
   return 0;
 }
@@ -48,8 +55,17 @@ def with_shapes_of(part: Source, sample: Sample) -> Source:
     return part
 
 
+def _results(printed: bytes, bounds: Mapping[str, Tensor]) -> Sample:
+    """The number of rows, and then each array at its most."""
+    rows, offset, found = int(np.frombuffer(printed, np.intc, 1)[0]), np.dtype(np.intc).itemsize, {}
+    for name, tensor in bounds.items():
+        shape = [rows if isinstance(size, Length) else size for size in tensor.shape]
+        found[name] = np.frombuffer(printed, tensor.dtype, math.prod(shape), offset).reshape(shape)
+        offset += tensor.size * tensor.dtype.itemsize
+    return found
+
+
 def compare_c(
-    code: str,
     function: str,
     part: Source,
     samples: Sequence[Sample],
@@ -63,7 +79,9 @@ def compare_c(
     inputs, outputs = ([value.name for value in each] for each in (graph.input, graph.output))
     with Slot(runtime, [part]) as slot:
         rows = [slot.run(sample).fetch([*inputs, *outputs]) for sample in samples]
-    sizes = [rows[0][name].nbytes for name in (*inputs, *outputs)]
+    code, bounds = as_c([part], function, runtime.evaluate), bounded_outputs(part, runtime.evaluate)
+    sizes = [rows[0][name].nbytes for name in inputs]
+    sizes += [tensor.size * tensor.dtype.itemsize for tensor in bounds.values()]
     errors = dict.fromkeys(outputs, 0.0)
     with tempfile.TemporaryDirectory() as folder:
         renamed = re.sub(rf"^int {function}\(", "int checked_part(", code, flags=re.MULTILINE)
@@ -71,14 +89,10 @@ def compare_c(
         for row in rows:
             given = b"".join(row[name].tobytes() for name in inputs)
             done = subprocess.run([program], input=given, capture_output=True)
-            if done.returncode or len(done.stdout) != sum(sizes[len(inputs) :]):
+            if done.returncode:
                 raise VerificationError(f"the C function {function} fails where the ONNX runs")
-            offset = 0
-            for name in outputs:
-                want = row[name]
-                got = np.frombuffer(done.stdout, want.dtype, want.size, offset).reshape(want.shape)
-                error = Gap(*runtime.call("gap", want, got)).error
-                errors[name], offset = max(errors[name], error), offset + want.nbytes
+            for name, got in _results(done.stdout, bounds).items():
+                errors[name] = max(errors[name], Gap(*runtime.call("gap", row[name], got)).error)
     for name in outputs:
         peak = max(Gap(*runtime.call("gap", row[name], row[name])).peak for row in rows)
         errors[name] = Gap(errors[name], peak, True).relative
@@ -88,6 +102,23 @@ def compare_c(
                 f"{errors[name]:.1e} of its largest value; ask for .onnx"
             )
     return max(errors.values(), default=0.0)
+
+
+def compare_in_turn(
+    function: str,
+    parts: Sequence[Source],
+    samples: Sequence[Sample],
+    runtime: Runtime,
+    tolerance: float,
+) -> float | None:
+    """Each on what onnxruntime makes of those before it, so that no near tie reorders rows."""
+    errors = []
+    for part in parts:
+        errors.append(compare_c(function, part, samples, runtime, tolerance))
+        with Slot(runtime, [part]) as slot:
+            names = [value.name for value in part.model.graph.output]
+            samples = [sample | slot.run(sample).fetch(names) for sample in samples]
+    return None if None in errors else max(each or 0 for each in errors)
 
 
 def _driver(sizes: list[int], inputs: int) -> str:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rknn_legalize.csource import text
+from rknn_legalize.csource.bounds import Length
 from rknn_legalize.ir.graph import Tensor
 
 Index = Sequence[str]  # a C expression for each axis
@@ -93,11 +94,12 @@ class Function:
     @contextlib.contextmanager
     def loops(self, shape: Sequence[int], letter: str = "i") -> Iterator[list[str]]:
         with contextlib.ExitStack() as nest:
-            index = [f"{letter}{axis}" if size != 1 else "0" for axis, size in enumerate(shape)]
+            are_single = [size == 1 and not isinstance(size, Length) for size in shape]
+            index = ["0" if single else f"{letter}{axis}" for axis, single in enumerate(are_single)]
             headers = [
                 f"for (int {i} = 0; {i} < {size}; {i}++)"
                 for i, size in zip(index, shape, strict=True)
-                if size != 1
+                if i != "0"
             ]
             for header in headers or [""]:
                 nest.enter_context(self.block(header))
@@ -114,7 +116,7 @@ class Function:
         return self.views[tensor]
 
     def value(self, tensor: Tensor, index: Index) -> str:
-        if tensor.data is not None and tensor.size == 1:
+        if tensor.data is not None and (tensor.size == 1 or tensor.scalar is not None):
             return text.literal(tensor.data.flat[0])
         return self[tensor].at(index)
 

@@ -7,36 +7,23 @@ import numpy as np
 
 from rknn_legalize.csource import text
 from rknn_legalize.csource.function import Function, Index, View
-from rknn_legalize.csource.pointwise import expression_of, pointwise
 from rknn_legalize.ir.graph import Node, Tensor
 from rknn_legalize.ir.operators import RESHAPES, pads_of, permutation_of, reduced_axes, slices_of
 from rknn_legalize.ir.window import window_of
 
 Kernel = Callable[[Function, Node], None]
-_KERNELS: dict[str, Kernel] = {}
+KERNELS: dict[str, Kernel] = {}
 
 
 def kernel(*ops: str) -> Callable[[Kernel], Kernel]:
     def register(function: Kernel) -> Kernel:
-        _KERNELS.update(dict.fromkeys(ops, function))
+        KERNELS.update(dict.fromkeys(ops, function))
         return function
 
     return register
 
 
-def kernel_for(node: Node) -> Kernel | None:
-    given = [tensor for tensor in (*node.inputs, *node.outputs) if not tensor.absent]
-    if not node.static or any(t.dtype not in text.TYPES for t in given):
-        return None
-    if expression_of(node):
-        return pointwise
-    has_parameters = node.kind in ("Slice", "Pad", "CumSum") or node.kind.startswith("Reduce")
-    if has_parameters and any(t.data is None for t in node.inputs[1:] if not t.absent):
-        return None
-    return None if node.kind == "MaxPool" and node.outputs[1:] else _KERNELS.get(node.kind)
-
-
-def _with(index: Index, axis: int, position: str) -> list[str]:
+def with_position(index: Index, axis: int, position: str) -> list[str]:
     return [*index[:axis], position, *index[axis + 1 :]]
 
 
@@ -44,7 +31,7 @@ def _but_one(shape: Sequence[int], *axes: int) -> list[int]:
     return [1 if axis in axes else size for axis, size in enumerate(shape)]
 
 
-def _axis(node: Node) -> int:
+def axis_of(node: Node) -> int:
     return int(node.attrs["axis"] % node.x.rank)
 
 
@@ -73,7 +60,7 @@ def cut(f: Function, node: Node) -> None:
 
 @kernel("Split")
 def split(f: Function, node: Node) -> None:
-    axis, start = _axis(node), 0
+    axis, start = axis_of(node), 0
     for part in node.outputs:
         f.alias(part, node.x, f[node.x].cut(axis, range(start, start := start + part.shape[axis])))
 
@@ -87,7 +74,7 @@ def expand(f: Function, node: Node) -> None:
 
 @kernel("Concat")
 def concat(f: Function, node: Node) -> None:
-    y, axis, start = f.result(node.y), _axis(node), 0
+    y, axis, start = f.result(node.y), axis_of(node), 0
     for part in node.inputs:
         f.copy(f[part], y.cut(axis, range(start, start := start + part.shape[axis])))
 
@@ -121,18 +108,67 @@ def look_up(f: Function, node: Node) -> None:
 
 @kernel("Gather", "GatherElements")
 def gather(f: Function, node: Node) -> None:
-    y, axis, picks = f.result(node.y), _axis(node), node.inputs[1]
+    y, axis, picks = f.result(node.y), axis_of(node), node.inputs[1]
     size = node.x.shape[axis]
     with f.loops(y.shape) as index:
         if node.op == "Gather":
             stop = axis + picks.rank
             own, source = index[axis:stop], [*index[:axis], "at", *index[stop:]]
         else:
-            own, source = index, _with(index, axis, "at")
+            own, source = index, with_position(index, axis, "at")
         f.line(f"int64_t at = {f.value(picks, own)};")
         f.line(f"if (at < 0) at += {size};")
         f.line(f"if (at < 0 || at >= {size}) return -1;")
         f.line(f"{y.at(index)} = {f[node.x].at(source)};")
+
+
+def _addressed(f: Function, node: Node, outer: Index) -> list[str]:
+    """Declares the position that the last axis of the indices holds."""
+    picks, position = node.inputs[1], []
+    for axis, size in enumerate(node.x.shape[: picks.shape[-1]]):
+        position.append(at := f"at{axis}")
+        f.line(f"int64_t {at} = {f.value(picks, [*outer, str(axis)])};")
+        f.line(f"if ({at} < 0) {at} += {size};")
+        f.line(f"if ({at} < 0 || {at} >= {size}) return -1;")
+    return position
+
+
+@kernel("GatherND")
+def gather_by_position(f: Function, node: Node) -> None:
+    y, outer = f.result(node.y), node.inputs[1].rank - 1
+    with f.loops(y.shape) as index:
+        source = [*_addressed(f, node, index[:outer]), *index[outer:]]
+        f.line(f"{y.at(index)} = {f[node.x].at(source)};")
+
+
+@kernel("ScatterND")
+def scatter(f: Function, node: Node) -> None:
+    y, outer, updates = f.result(node.y), node.inputs[1].rank - 1, node.inputs[2]
+    with f.loops(y.shape) as index:
+        f.line(f"{y.at(index)} = {f.value(node.x, index)};")
+    with f.loops(updates.shape) as index:
+        destination = [*_addressed(f, node, index[:outer]), *index[outer:]]
+        f.line(f"{y.at(destination)} = {f.value(updates, index)};")
+
+
+@kernel("Trilu")
+def triangle(f: Function, node: Node) -> None:
+    y, side = f.result(node.y), ">=" if node.attrs["upper"] else "<="
+    with f.loops(y.shape) as index:
+        diagonal = f.value(given, []) if (given := node.input(1)) else "0"
+        is_kept = f"{index[-1]} - {index[-2]} {side} {diagonal}"
+        f.line(f"{y.at(index)} = {is_kept} ? {f[node.x].at(index)} : 0;")
+
+
+@kernel("Clip")
+def clip(f: Function, node: Node) -> None:
+    y = f.result(node.y, [node.x])
+    with f.loops(y.shape) as index:
+        f.line(f"{text.TYPES[node.y.dtype]} value = {f[node.x].at(index)};")
+        for beyond, limit in zip("<>", map(node.input, (1, 2)), strict=True):
+            if limit:
+                f.line(f"if (value {beyond} {f.value(limit, [])}) value = {f.value(limit, [])};")
+        f.line(f"{y.at(index)} = value;")
 
 
 _STEPS = {
@@ -157,20 +193,20 @@ def reduce(f: Function, node: Node) -> None:
             source = [inner[axis] if axis in axes else index[axis] for axis in range(len(index))]
             f.line(f"const {element} value = {x.at(source)};")
             f.line(_STEPS[node.op])
-        count = f" / {node.x.size // node.y.size}" if node.op == "ReduceMean" else ""
+        count = "".join(f" / {x.shape[axis]}" for axis in axes) if node.op == "ReduceMean" else ""
         f.line(f"{y.at(index)} = ({element})(total{count});")
 
 
 @kernel("ArgMax", "ArgMin")
 def arg_extreme(f: Function, node: Node) -> None:
-    x, axis, result = f[node.x], _axis(node), f.result(node.y)
+    x, axis, result = f[node.x], axis_of(node), f.result(node.y)
     y = View.dense(result.array, _but_one(x.shape, axis), result.offset)
     beats = {"ArgMax": ">", "ArgMin": "<"}[node.op]
     beats += "=" if node.attrs["select_last_index"] else ""
     with f.loops(y.shape) as index:
         f.line("int best = 0;")
         with f.loops([x.shape[axis]], "k") as (k,):
-            this, best = (x.at(_with(index, axis, position)) for position in (k, "best"))
+            this, best = (x.at(with_position(index, axis, position)) for position in (k, "best"))
             f.line(f"if ({this} {beats} {best}) best = {k};" if k != "0" else ";")
         f.line(f"{y.at(index)} = best;")
 
@@ -178,11 +214,11 @@ def arg_extreme(f: Function, node: Node) -> None:
 @kernel("TopK")
 def top_k(f: Function, node: Node) -> None:
     """By insertion into the sorted results, so that the earlier of equal values stays ahead."""
-    x, axis, (values, places) = f[node.x], _axis(node), map(f.result, node.outputs)
+    x, axis, (values, places) = f[node.x], axis_of(node), map(f.result, node.outputs)
     count, beats = values.shape[axis], ">" if node.attrs["largest"] else "<"
     with f.loops(_but_one(x.shape, axis)) as index, f.loops([x.shape[axis]], "k") as (k,):
-        here, ahead = _with(index, axis, "at"), _with(index, axis, "(at - 1)")
-        f.line(f"const {text.TYPES[node.x.dtype]} value = {x.at(_with(index, axis, k))};")
+        here, ahead = with_position(index, axis, "at"), with_position(index, axis, "(at - 1)")
+        f.line(f"const {text.TYPES[node.x.dtype]} value = {x.at(with_position(index, axis, k))};")
         f.line(f"int at = {k} < {count} ? {k} : {count};")
         with f.block(f"for (; at > 0 && value {beats} {values.at(ahead)}; at--)"):
             f.line(f"if (at == {count}) continue;")
@@ -201,7 +237,7 @@ def accumulate(f: Function, node: Node) -> None:
     with f.loops(_but_one(x.shape, axis)) as index:
         f.line(f"{text.TYPES[node.x.dtype]} total = 0;")
         with f.loops([x.shape[axis]], "k") as (k,):
-            here = _with(index, axis, k)
+            here = with_position(index, axis, k)
             steps = [f"total += {x.at(here)};", f"{y.at(here)} = total;"]
             for step in reversed(steps) if node.attrs["exclusive"] else steps:
                 f.line(step)

@@ -2,7 +2,10 @@
 
 import contextlib
 
-from rknn_legalize.csource.kernels import kernel_for
+from rknn_legalize.csource import text
+from rknn_legalize.csource.kernels import KERNELS, Kernel
+from rknn_legalize.csource.pointwise import expression_of, pointwise
+from rknn_legalize.csource.rows import ROW_KERNELS, varies
 from rknn_legalize.ir.builder import Builder, Declined
 from rknn_legalize.ir.copying import Copy
 from rknn_legalize.ir.folding import Evaluate
@@ -31,7 +34,6 @@ _RULES = (
     indexing.depth_to_space_as_shuffle,
     indexing.resize_as_matrices,
     indexing.space_to_depth_as_slices,
-    indexing.trilu_as_mask,
     linear.einsum_as_matmul,
     recurrent.unroll_recurrence,
     reductions.reduce_by_definition,
@@ -42,6 +44,25 @@ _RULES = (
     spectra.stft_as_conv,
 )
 ROUNDS = 4  # a definition may use operators that are defined in turn
+
+
+def kernel_for(node: Node) -> Kernel | None:
+    given = [tensor for tensor in (*node.inputs, *node.outputs) if not tensor.absent]
+    if not node.static or any(t.dtype not in text.TYPES for t in given):
+        return None
+    if expression_of(node):
+        return pointwise
+    if node.kind in ROW_KERNELS and varies(node):
+        return ROW_KERNELS[node.kind]
+    has_parameters = node.kind in ("Slice", "Pad", "CumSum") or node.kind.startswith("Reduce")
+    if has_parameters and any(t.data is None for t in node.inputs[1:] if not t.absent):
+        return None
+    is_unusual = node.attrs.get("batch_dims") or node.attrs.get("reduction", "none") != "none"
+    return (
+        None
+        if is_unusual or (node.kind == "MaxPool" and node.outputs[1:])
+        else KERNELS.get(node.kind)
+    )
 
 
 def _standardized(b: Builder, x: Tensor, axes: list[int], epsilon: float) -> Tensor:
@@ -57,9 +78,6 @@ def _by_definition(node: Node, b: Builder) -> Tensor | None:
         return b.reshape(values, -1, *[1] * len(plane))
 
     match node.kind:
-        case "Clip":
-            x = b.Max(x, low) if (low := node.input(1)) else x
-            return b.Min(x, high) if (high := node.input(2)) else x
         case "Softmax":
             powers = b.Exp(b.Sub(x, b.ReduceMax(x, [attrs["axis"]])))
             return b.Mul(powers, b.Reciprocal(b.ReduceSum(powers, [attrs["axis"]])))
@@ -112,7 +130,7 @@ def lowered(graph: Graph, evaluate: Evaluate) -> Graph:
         return (twin and _defined(twin, copy.b)) or results
 
     for _ in range(ROUNDS):
-        if not all(map(kernel_for, graph.nodes())):
+        if not all(kernel_for(node) for node in graph.nodes() if node.static):
             copy = Copy(graph, evaluate)
             graph = copy.finish(change)
     return graph

@@ -5,12 +5,14 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
 
 from rknn_legalize.csource import text
-from rknn_legalize.csource.generator import Generated, NoKernel, generate
+from rknn_legalize.csource.bounds import NoKernel, lengths_in
+from rknn_legalize.csource.generator import Generated, bounded_outputs, generate
 from rknn_legalize.errors import UsageError
 from rknn_legalize.formats.export import export
 from rknn_legalize.formats.files import Source
@@ -27,6 +29,8 @@ def as_function(part: Source, name: str, evaluate: Evaluate) -> Generated:
     try:
         return generate(part, name, evaluate)
     except NoKernel as lacking:
+        if not all(Tensor.of_type(value.type).static for value in part.model.graph.output):
+            raise
         code = _by_emx(part, f"{name}_rare", lacking)
     graph = part.model.graph
     types = ["const void"] * len(graph.input) + ["void"] * len(graph.output)
@@ -41,30 +45,49 @@ def as_function(part: Source, name: str, evaluate: Evaluate) -> Generated:
     return Generated("\n".join(lines), sum(array.nbytes for array in part.weights.values()))
 
 
-def as_c(part: Source, function: str, evaluate: Evaluate) -> str:
-    inner, part = f"{function}_compute", export(import_graph(part, evaluate).graph, part)
-    code = as_function(part, inner, evaluate).code
-    notes, parameters, arguments = [], [], []
-    ends = part.model.graph
-    for stem, qualifier, values in (("in", "const ", ends.input), ("out", "", ends.output)):
-        for number, value in enumerate(values):
-            tensor, name = Tensor.of_type(value.type), f"{stem}{number}"
+def as_c(
+    parts: Sequence[Source], function: str, evaluate: Evaluate, outputs: Sequence[str] = ()
+) -> str:
+    """Parts that run in turn. The outputs are the last one's, unless they are named."""
+    made = {n: t for part in parts for n, t in bounded_outputs(part, evaluate).items()}
+    read = {v.name: Tensor.of_type(v.type) for part in parts for v in part.model.graph.input}
+    first = {value.name for value in parts[0].model.graph.input}
+    inputs = {name: tensor for name, tensor in read.items() if name in first or name not in made}
+    results = {n: made[n] for n in outputs or (v.name for v in parts[-1].model.graph.output)}
+    notes, parameters, body = [], [], list[str]()
+    sources, places = dict[str, str](), dict[str, str]()
+    for stem, qualifier, tensors in (("in", "const ", inputs), ("out", "", results)):
+        for number, (port, tensor) in enumerate(tensors.items()):
             if not tensor.static or tensor.dtype not in text.TYPES:
-                raise UsageError(f'C has no array for "{value.name}": ask for .onnx')
-            element = qualifier + text.TYPES[tensor.dtype]
-            notes.append(f" * {name}: {text.comment(value.name)}")
+                raise UsageError(f'C has no array for "{port}": ask for .onnx')
+            name, element = f"{stem}{number}", qualifier + text.TYPES[tensor.dtype]
+            packing = ", with no room between the rows" if lengths_in(tensor.shape) else ""
+            notes.append(f" * {name}: {text.comment(port)}{packing}")
             parameters.append(f"{element} {name}{text.dimensions(tensor.shape)}")
-            arguments.append(f"({qualifier}void *){name}")
+            (sources if qualifier else places)[port] = f"({qualifier}void *){name}"
+    for port in (each for each in made if each not in places):
+        places[port] = name = f"between{len(body)}"
+        body.append(f"  static {text.TYPES[made[port].dtype]} {name}[{made[port].size}];")
+    functions = []
+    for number, part in enumerate(parts):
+        inner, graph = f"{function}_compute{number or ''}", part.model.graph
+        functions.append(as_function(part, inner, evaluate).code)
+        arguments = [(places | sources)[value.name] for value in graph.input]
+        arguments += [places[value.name] for value in graph.output]
+        call = f"{inner}(&work{number}, {', '.join(arguments)})"
+        body.append(f"  static struct {inner}_work work{number};")
+        body.append(f"  return {call};" if part is parts[-1] else f"  if ({call} < 0) return -1;")
+    has_rows = any(lengths_in(tensor.shape) for tensor in results.values())
     lines = [
         "/* Written by rknn-legalize. */\n#include <math.h>\n#include <stdint.h>\n",
-        code,
-        "/* Gives 0, or -1 if an index is out of range or an integer is divided by 0.",
+        *functions,
+        f"/* Gives {'the number of rows' if has_rows else 0}, or -1 if an index is out of range or "
+        "an integer is divided by 0.",
         " * It works in static memory: call it from one thread at a time.",
         *notes,
         " */",
         f"int {function}({', '.join(parameters)}) {{",
-        f"  static struct {inner}_work work;",
-        f"  return {inner}(&work, {', '.join(arguments)});",
+        *body,
         "}\n",
     ]
     return "\n".join(lines)

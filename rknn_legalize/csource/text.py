@@ -42,6 +42,13 @@ def comment(text: str) -> str:
     return re.sub(r"[^\w .,:;()\[\]=+#/-]", "_", text, flags=re.ASCII)
 
 
+def string(text: str) -> str:
+    """A literal, in UTF-8. What a terminal would not print becomes an underscore."""
+    printable = "".join(each if each.isprintable() else "_" for each in text).encode()
+    escaped = re.sub(rb"[^\w .,:;()=+#/-]", lambda found: b"\\%03o" % found[0][0], printable)
+    return f'"{escaped.decode()}"'
+
+
 def literal(value: np.generic | float) -> str:
     if isinstance(value, np.integer | np.bool_):
         least = np.iinfo(np.int64).min
@@ -66,4 +73,4 @@ def table(name: str, values: np.ndarray) -> str:
 
 
 def dimensions(shape: Sequence[int]) -> str:
-    return "".join(f"[{size}]" for size in shape or [1])
+    return "".join(f"[{int(size)}]" for size in shape or [1])

@@ -4,25 +4,30 @@ import keyword
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from rknn_legalize.csource import text
+from rknn_legalize.csource.bounds import Length
 from rknn_legalize.deploy import selftest, weights
 from rknn_legalize.deploy.library import Library, c_type, without_float16
-from rknn_legalize.deploy.ports import binds_buffers
-from rknn_legalize.deploy.program import inputs_of, outputs_of
+from rknn_legalize.deploy.program import Size, inputs_of, outputs_of
 from rknn_legalize.deploy.script import folder_of, script_files, script_text
 from rknn_legalize.deploy.templating import rendered
 from rknn_legalize.evaluation.parts import OutputPart
+from rknn_legalize.formats import ultralytics
+from rknn_legalize.formats.export import export
 from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.importer import import_graph
+from rknn_legalize.formats.pictures import LETTERBOX_GREY
 from rknn_legalize.formats.save import assemble
 from rknn_legalize.targets import boards
 
 SCRIPT = Path("convert.py")
 REPORTS = ("report.json", "report.html")
 _TAKEN = {
-    *"selftest convert numpy onnxruntime rknnlite rknn chip port ports link prepare".split(),
+    *"selftest demo convert numpy onnxruntime rknnlite rknn chip port ports link prepare".split(),
     *"failure noted fcntl unistd stdint stddef stdio stdlib features timespec tm".split(),
     *sys.stdlib_module_names,
     *keyword.kwlist,
@@ -43,9 +48,51 @@ def own_names(name: str) -> list[str]:
         SCRIPT.name,
         "selftest.c",
         "selftest.bin",
+        "demo.c",
         "CMakeLists.txt",
         "README.md",
     ]
+
+
+class Picture(NamedTuple):
+    """The input that a frame fills, at the largest size."""
+
+    argument: str
+    height: int
+    width: int
+    channels: int
+    order: str
+    port: int | None  # among the chip's inputs, if a frame goes straight there
+
+
+def _picture_of(library: Library) -> Picture | None:
+    if not (name := library.program.picture):
+        return None
+    pixels, steps = library.program.pixels[name], library.sizes[0]
+    shape = library.program.sizes[0].inputs[name].shape
+    _, height, width, channels = np.moveaxis(np.broadcast_to(0, shape), pixels.axis, 3).shape
+    argument = next(each.name for each in library.inputs if each.port == name)
+    is_direct = argument in steps.chip_inputs and name not in library.buffers
+    port = steps.chip_inputs.index(argument) if is_direct and not library.free_axes else None
+    return Picture(argument, height, width, channels, pixels.order, port)
+
+
+def _row_length(library: Library) -> int:
+    """Of the first output, if that is a list of what was found."""
+    shape, size = library.outputs[0].shape, library.program.sizes[0]
+    is_list = size.end or (
+        ultralytics.class_names(size.main.model) and len(shape) == 3 and shape[2] < shape[1]
+    )
+    return shape[-1] if is_list and shape[1:] and not isinstance(shape[-1], Length) else 0
+
+
+def _end_of(library: Library, size: Size) -> Source | None:
+    """For onnxruntime on the board, with a detector's thresholds as inputs."""
+    if detector := library.program.detector:
+        return ultralytics.suppression(
+            detector, size.main, library.evaluate, True, detector.anchors
+        )
+    return size.end and export(import_graph(size.end, library.evaluate).graph, size.end)
 
 
 def _python_files(library: Library) -> tuple[dict[str, str], dict[str, bytes]]:
@@ -63,7 +110,12 @@ def _python_files(library: Library) -> tuple[dict[str, str], dict[str, bytes]]:
         shapes = tuple(size.inputs[each.port].shape for each in library.inputs)
         from_chip = {name: tensor.shape for name, tensor in outputs_of(size.main).items()}
         tail = file_of("tail", index, next(iter(size.tails), None))
-        sizes[shapes] = file_of("head", index, size.head), from_chip, tail
+        sizes[shapes] = (
+            file_of("head", index, size.head),
+            from_chip,
+            tail,
+            file_of("end", index, _end_of(library, size)),
+        )
     first, states, decoder = program.sizes[0], program.feedback.states, library.decoder
     caches = decoder.caches if decoder else ()
     types = {name: c_type(tensor.dtype).name for name, tensor in first.inputs.items()}
@@ -80,6 +132,8 @@ def _python_files(library: Library) -> tuple[dict[str, str], dict[str, bytes]]:
         "position": decoder
         and (decoder.position, types[decoder.position], first.inputs[decoder.position].shape),
         "ids": library.ids,
+        "raw": [each.port for each in library.raw],
+        "class_names": ultralytics.class_names(first.main.model),
         "pixels": {name: (each.mean, each.std, each.axis) for name, each in program.pixels.items()},
         "chip_inputs": list(inputs_of(first.main)),
         "sizes": sizes,
@@ -93,10 +147,11 @@ def board_files(
     toolkit: str,
     parts: Sequence[OutputPart],
     steps: Sequence[selftest.StoredRun],
+    letterbox: bool,
 ) -> dict[str, bytes]:
     """All but the reports."""
     name, recipe = library.name, library.program.recipe
-    family = recipe.target.family
+    family, first = recipe.target.family, library.program.sizes[0]
     is_small_chip, weight_file = boards.is_zero_copy(family), f"{name}{weights.SUFFIX}"
     tables, for_python = _python_files(library)
     values = {
@@ -105,7 +160,7 @@ def board_files(
         "platform": recipe.target.platform,
         "toolkit": toolkit,
         "is_small_chip": is_small_chip,
-        "is_zero_copy": binds_buffers(recipe.target, library.decoder),
+        "is_zero_copy": library.program.is_zero_copy,
         "decoder": library.decoder,
         "held": library.held,
         "row_tables": [
@@ -119,7 +174,20 @@ def board_files(
         "inputs": library.inputs,
         "outputs": library.outputs,
         "arguments": [*library.inputs, *library.outputs],
-        "parameters": library.parameters,
+        "raw": library.raw,
+        "judged": library.judged,
+        "has_end": bool(first.end),
+        "has_rows": library.rows is not None,
+        "most_rows": int(library.rows or 0),
+        "row_length": _row_length(library),
+        "detector": library.program.detector,
+        "levels": library.levels,
+        "thresholds": (ultralytics.LEAST_SCORE, ultralytics.MOST_OVERLAP),
+        "class_names": ultralytics.class_names(first.main.model),
+        "picture": (picture := _picture_of(library)),
+        "letterbox": letterbox,
+        "letterbox_grey": LETTERBOX_GREY,
+        "cores": boards.core_count(family),
         "free_axes": library.free_axes,
         "size_rows": list(zip(*(axis.lengths for axis in library.free_axes), strict=True)),
         "sizes": library.sizes,
@@ -135,6 +203,7 @@ def board_files(
     templates = {f"{name}.h": "model.h", f"{name}.c": "model.c"}
     templates |= {each: each for each in ("selftest.c", "CMakeLists.txt", "README.md")}
     templates |= {} if is_small_chip else {f"{name}.py": "model.py"}
+    templates |= {"demo.c": "demo.c"} if picture else {}
     files = {file: rendered(template, **values) for file, template in templates.items()}
     files |= {} if is_small_chip else for_python
     files |= {weight_file: library.weights.content} if library.weights.offsets else {}

@@ -8,8 +8,10 @@ import numpy as np
 from onnx import TensorProto
 
 from rknn_legalize.csource import text
-from rknn_legalize.csource.generator import NoKernel
+from rknn_legalize.csource.bounds import Length, NoKernel
+from rknn_legalize.csource.generator import bounded_outputs, rows_of
 from rknn_legalize.csource.parts import as_function
+from rknn_legalize.deploy.detecting import Decoding, decodings_of
 from rknn_legalize.deploy.program import Program, Size, inputs_of, outputs_of
 from rknn_legalize.deploy.residents import Residents, residents_of
 from rknn_legalize.deploy.weights import WeightFile, with_weights_as_inputs
@@ -17,7 +19,9 @@ from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.importer import import_graph
 from rknn_legalize.formats.pixels import Pixels
 from rknn_legalize.formats.samples import Sample
+from rknn_legalize.formats.surgery import between
 from rknn_legalize.formats.tidy import HALVES
+from rknn_legalize.formats.ultralytics import ROWS
 from rknn_legalize.ir.facts import table_size
 from rknn_legalize.ir.folding import Evaluate
 from rknn_legalize.ir.graph import FLOAT, Tensor
@@ -32,6 +36,7 @@ class Argument:
     element: str
     counts: list[int]  # at each size
     description: str
+    shape: tuple[int, ...]  # at the largest size
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,21 @@ class ChipPort:
         return map_shape(self.shape)
 
 
+@dataclass(frozen=True)
+class Level:
+    decoding: Decoding
+    sources: list[tuple[int, int, int]]  # of each value: the chip's output, a place, and a stride
+    call: str
+
+    @property
+    def cells(self) -> int:
+        return self.decoding.cells
+
+    @property
+    def gates(self) -> list[int]:
+        return self.decoding.gates
+
+
 @dataclass
 class Statements:
     """Of a run at one size, as C."""
@@ -83,6 +103,7 @@ class Statements:
     chip_outputs: list[str] = field(default_factory=list)
     after: list[str] = field(default_factory=list)
     holding: list[str] = field(default_factory=list)  # of a decoder's call for a clip
+    raw: list[str] = field(default_factory=list)  # of the call for what the end has read
     caches: list[int] = field(default_factory=list)  # among the chip's inputs
 
 
@@ -109,24 +130,38 @@ def _element(name: str, tensor: Tensor) -> str:
     return text.TYPES[c_type(tensor.dtype)]
 
 
+def _results_of(size: Size, evaluate: Evaluate) -> dict[str, Tensor]:
+    return {**size.outputs, **(bounded_outputs(size.end, evaluate) if size.end else {})}
+
+
+def _spelled(length: int) -> str:
+    return f"(up to {int(length)} rows)" if isinstance(length, Length) else str(length)
+
+
 def _described(name: str, shapes: list[tuple[int, ...]], pixels: Pixels | None) -> str:
     if pixels:
         shapes = [np.moveaxis(np.broadcast_to(0, each), pixels.axis, 3).shape for each in shapes]
-    sizes = " or ".join(dict.fromkeys("x".join(map(str, each or (1,))) for each in shapes))
+    sizes = " or ".join(dict.fromkeys("x".join(map(_spelled, each or (1,))) for each in shapes))
     return f"{name}: {sizes}, {pixels.order} pixels" if pixels else f"{name}: {sizes}"
 
 
 class Library:
     def __init__(self, name: str, program: Program, evaluate: Evaluate) -> None:
-        self.name, self.program, self._evaluate = name, program, evaluate
+        self.name, self.program, self.evaluate = name, program, evaluate
         first, feedback = program.sizes[0], program.feedback
         self.decoder = feedback.decoder
         inside = {*feedback.states, *program.held, *(self.decoder.made if self.decoder else ())}
         given = [each for each in first.inputs if each not in inside]
-        made = [each for each in first.outputs if each not in feedback.pairs.values()]
+        made = [e for e in first.final_outputs or first.outputs if e not in feedback.pairs.values()]
+        self._results = [_results_of(size, evaluate) for size in program.sizes]
+        self.rows = rows_of(self._results[0].values())
         self.inputs = [self._argument(f"in{i}", port, "inputs") for i, port in enumerate(given)]
         self.held = [self._argument(f"held{i}", p, "inputs") for i, p in enumerate(program.held)]
         self.outputs = [self._argument(f"out{i}", port, "outputs") for i, port in enumerate(made)]
+        raw = [port for port in inputs_of(first.end) if port in first.outputs] if first.end else []
+        raw = [port for port in raw if port not in made]
+        self.raw = [self._argument(f"raw{i}", port, "outputs") for i, port in enumerate(raw)]
+        self.levels: list[Level] = []
         self.free_axes, self.ids = list(self._free_axes()), self._ids()
         self.buffers: dict[str, Buffer] = {}
         self.host_parts: list[HostPart] = []
@@ -135,11 +170,13 @@ class Library:
         self.sizes = [self._statements(index, size) for index, size in enumerate(program.sizes)]
 
     def _argument(self, name: str, port: str, side: str) -> Argument:
-        tensors = [getattr(size, side)[port] for size in self.program.sizes]
+        sizes = self._results if side == "outputs" else [each.inputs for each in self.program.sizes]
+        tensors = [each[port] for each in sizes]
         pixels = self.program.pixels.get(port) if side == "inputs" else None
         element = "uint8_t" if pixels else _element(port, tensors[0])
         description = _described(port, [tensor.shape for tensor in tensors], pixels)
-        return Argument(name, port, element, [tensor.size for tensor in tensors], description)
+        counts = [tensor.size for tensor in tensors]
+        return Argument(name, port, element, counts, description, tensors[0].shape)
 
     def _free_axes(self) -> Iterator[FreeAxis]:
         for each in self.inputs:
@@ -149,11 +186,10 @@ class Library:
                     yield FreeAxis(f"{each.name}_axis{axis}", list(lengths))
 
     @property
-    def parameters(self) -> str:
-        sizes = [f"int {axis.name}" for axis in self.free_axes]
-        inputs = [f"const {each.element} *{each.name}" for each in self.inputs]
-        outputs = [f"{each.element} *{each.name}" for each in self.outputs]
-        return ", ".join([f"struct {self.name} *model", *sizes, *inputs, *outputs])
+    def judged(self) -> list[Argument]:
+        """What the self-test compares: nothing that a near tie could reorder."""
+        fixed = self.program.sizes[0].outputs
+        return [*self.raw, *(each for each in self.outputs if each.port in fixed)]
 
     @property
     def turned_count(self) -> int:
@@ -193,17 +229,53 @@ class Library:
         function, part, weights = f"{self.name}_{role}{label}", without_float16(part), Sample()
         if boards.maps_files(self.program.recipe.target.family):
             part, weights = with_weights_as_inputs(part)
-        generated = as_function(part, function, self._evaluate)
+        generated = as_function(part, function, self.evaluate)
         memory = generated.memory_bytes
         self.host_parts.append(HostPart(role, function, generated.code, memory, part, weights))
         places = {**places, **{n: self.weights.pointer_to(array) for n, array in weights.items()}}
         arguments = ", ".join(places[name] for name in (*inputs_of(part), *outputs_of(part)))
-        return f"if ({function}(&model->work.{function}, {arguments})) return HOST_FAILED;"
+        call = f"{function}(&model->work.{function}, {arguments})"
+        return f"if ({f'(rows = {call})' if role == 'end' else call} < 0) return HOST_FAILED;"
+
+    def _level(self, number: int, decoding: Decoding, size: Size) -> Level:
+        outputs, names = list(outputs_of(size.main)), inputs_of(decoding.source)
+        arrays = [*(f"values + {start}" for start in decoding.starts[:-1]), "&cell"]
+        places = dict(zip(names, arrays, strict=True)) | dict.fromkeys(
+            outputs_of(decoding.source), "column"
+        )
+        sources = [
+            (outputs.index(port.tensor.name), place, port.stride)
+            for port in decoding.ports
+            for place in port.places.tolist()
+        ]
+        return Level(decoding, sources, self._call("level", str(number), decoding.source, places))
+
+    def _tails(self, size: Size) -> list[Source]:
+        """With --nms, only what makes other outputs than the boxes, which are decoded by anchor."""
+        if not (detector := self.program.detector):
+            return list(size.tails)
+        wanted = (
+            {v.name: v.type for v in tail.model.graph.output if v.name != detector.output}
+            for tail in size.tails
+        )
+        return [between(tail, {}, own) for tail, own in zip(size.tails, wanted, strict=True) if own]
+
+    def _ending(self, size: Size, label: str, steps: Statements, places: dict[str, str]) -> None:
+        if detector := self.program.detector:
+            decodings = enumerate(decodings_of(detector, size, self.evaluate))
+            self.levels = [self._level(number, each, size) for number, each in decodings]
+            steps.after.append(f"CHECK(rows = detect(model, {places[ROWS]}));")
+            steps.raw.append(f"CHECK(decode_all(model, {self.raw[0].name}));")
+        elif size.end:
+            steps.after.append(self._call("end", label, size.end, places))
+            for each in self.raw:
+                count = f"{size.outputs[each.port].size} * sizeof *{each.name}"
+                steps.raw.append(f"memcpy({each.name}, {places[each.port]}, {count});")
 
     def _ids(self) -> list[str]:
         """The inputs that pick rows. ONNX counts negative ones from the end, which nobody means."""
         head = self.program.sizes[0].head
-        inputs = import_graph(head, self._evaluate).graph.inputs if head else []
+        inputs = import_graph(head, self.evaluate).graph.inputs if head else []
         return [x.name for x in inputs if x.dtype.kind == "i" and table_size(x)]
 
     def _id_checks(self, size: Size, arguments: Sequence[Argument]) -> Iterator[str]:
@@ -263,12 +335,15 @@ class Library:
     def _statements(self, index: int, size: Size) -> Statements:
         pixels, states, label = self.program.pixels, self.program.feedback.states, f"{index or ''}"
         steps = Statements(" && ".join(f"{a.name} == {a.lengths[index]}" for a in self.free_axes))
-        residents = residents_of(self.program, size, self._evaluate)
+        residents = residents_of(self.program, size, self.evaluate)
         places = {each.port: each.name for each in (*self.outputs, *self.inputs)}
-        on_host = [part for part in (residents.head, *size.tails) if part]
+        tails = self._tails(size)
+        on_host = [part for part in (residents.head, *tails) if part]
         tensors = {
             name: t for part in (*on_host, size.main) for name, t in outputs_of(part).items()
         }
+        if self.program.detector:
+            tensors = {n: t for n, t in tensors.items() if any(n in inputs_of(e) for e in on_host)}
         for name, tensor in (tensors | {name: size.inputs[name] for name in states}).items():
             places[name] = places.get(name) or self._buffer(name, tensor)
         if self.decoder:
@@ -278,7 +353,7 @@ class Library:
             steps.holding = self._holding(size, residents, places)
             steps.caches = [list(inputs_of(size.main)).index(name) for name in residents.caches]
         steps.before += self._id_checks(size, self.inputs)
-        read_by_host = {name for part in on_host for name in inputs_of(part)}
+        read_by_host = {name for part in (*on_host, size.end) if part for name in inputs_of(part)}
         for each in self.inputs:
             if each.port in pixels and (each.port in read_by_host or each.port in size.outputs):
                 tensor, axis = size.inputs[each.port], pixels[each.port].axis
@@ -288,7 +363,8 @@ class Library:
             [self._call("head", label, residents.head, places)] if residents.head else []
         )
         self._chip_ports(size, steps, places)
-        steps.after += [self._call("tail", label, tail, places) for tail in size.tails]
+        steps.after += [self._call("tail", label, tail, places) for tail in tails]
+        self._ending(size, label, steps, places)
         copies = [(each.name, each.port) for each in self.outputs if places[each.port] != each.name]
         copies += [(places[name], source) for name, source in states.items()]
         for array, port in copies:

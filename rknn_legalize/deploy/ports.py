@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rknn_legalize.decoders.decoder import Decoder
 from rknn_legalize.emulator.transcript import NativePort
 from rknn_legalize.formats.pixels import Pixels
 from rknn_legalize.ir.graph import Graph, Node, Tensor
@@ -18,11 +17,6 @@ from rknn_legalize.toolkit.log import Log
 from rknn_legalize.toolkit.runner import Build
 
 ON_GRID = 0.01  # of a step, by which float32 may miss a level
-
-
-def binds_buffers(target: Target, decoder: Decoder | None) -> bool:
-    """Whether the program uses zero copy: where it must, and where a cache stays in place."""
-    return boards.is_zero_copy(target.family) or bool(decoder)
 
 
 def _laid_out(
@@ -110,7 +104,8 @@ def ports_of(
         dtype = build.log.end_types.get(name, usual) if build else usual
         found = Port(role, index, name, list(tensor.shape), "as in ONNX", dtype)
         if tensor.rank == 4:
-            _laid_out(found, target, own, build.log if build else Log(), is_zero_copy)
+            is_native = boards.is_zero_copy(target.family) or (is_zero_copy and role == "input")
+            _laid_out(found, target, own, build.log if build else Log(), is_native)
         if own:
             found.pixels, found.channel_order = boards.takes_bytes(target.family), own.order
         if build and is_kept and dtype == "int8" and (levels := _levels(found, tensor, build)):

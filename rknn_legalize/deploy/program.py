@@ -12,7 +12,9 @@ from rknn_legalize.evaluation.survey import Run
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.pixels import Pixels, as_pixels
 from rknn_legalize.formats.samples import Sample
+from rknn_legalize.formats.ultralytics import Detector
 from rknn_legalize.ir.graph import Tensor
+from rknn_legalize.targets import boards
 from rknn_legalize.toolkit.recipe import Recipe
 from rknn_legalize.toolkit.runner import Toolkit
 from rknn_legalize.verify.runtime import Runtime
@@ -38,6 +40,8 @@ class Size:
     head: Source | None
     main: Source
     tails: Sequence[Source]  # that run in turn
+    end: Source | None = None  # it selects rows from those outputs
+    final_outputs: Sequence[str] = ()  # which are then these
 
     def takes(self, feeds: Sample) -> bool:
         return all(np.shape(feeds[name]) == t.shape for name, t in self.inputs.items())
@@ -51,10 +55,43 @@ class Program:
     feedback: Feedback
     held: Sequence[str] = ()  # the inputs of a decoder that are set once for a clip
     tables: str = ""  # the type that the head's are rounded to
+    detector: Detector | None = None  # with --nms
 
-    def as_original(self, run: Run) -> Run:
-        decoder = self.feedback.decoder
-        return decoder.as_original(run) if decoder else run
+    @contextlib.contextmanager
+    def as_original(self, run: Run, runtime: Runtime) -> Iterator[Run]:
+        """With a decoder's own ports, and with the end that selects rows."""
+        with contextlib.ExitStack() as stack:
+            ends = [
+                each.end and stack.enter_context(Slot(runtime, [each.end])) for each in self.sizes
+            ]
+
+            def whole(feeds: Sample) -> Sample:
+                outputs, index = run(feeds), self._size_for(feeds)
+                if not (end := ends[index]):
+                    return outputs
+                size = self.sizes[index]
+                return end.run(self._as_on_the_board(feeds, size) | outputs).fetch(
+                    size.final_outputs
+                )
+
+            decoder = self.feedback.decoder
+            yield decoder.as_original(whole) if decoder else whole
+
+    @property
+    def is_zero_copy(self) -> bool:
+        """Where the runtime has nothing else, and where a buffer is to be filled in place."""
+        stays = self.feedback.decoder or self.detector or (self.picture and not self.sizes[1:])
+        return boards.is_zero_copy(self.recipe.target.family) or bool(stays)
+
+    @property
+    def picture(self) -> str | None:
+        """The one input that a camera's frame can fill."""
+        shapes = [self.sizes[0].inputs[name].shape for name in self.pixels if name not in self.held]
+        return (
+            next(iter(self.pixels))
+            if len(self.pixels) == len(shapes) == 1 == shapes[0][0]
+            else None
+        )
 
     def _size_for(self, feeds: Sample) -> int:
         if missing := [name for name in self.sizes[0].inputs if name not in feeds]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rknn_legalize.csource.generator import NoKernel
+from rknn_legalize.csource.bounds import NoKernel
 from rknn_legalize.decoders.decoder import Cache
 from rknn_legalize.deploy.program import Program, Size, inputs_of, outputs_of
 from rknn_legalize.formats.files import Source

@@ -56,7 +56,7 @@ def _sum_of_squares(values: np.ndarray) -> float:
 
 def checked_parts(library: Library, known: Sequence[OutputPart]) -> list[OutputPart]:
     """The indices of a part hold for one size only."""
-    wholes = [OutputPart(each.port, each.port) for each in library.outputs]
+    wholes = [OutputPart(each.port, each.port) for each in library.judged]
     parts = [
         p for whole in wholes for p in [p for p in known if p.output == whole.output] or [whole]
     ]
@@ -112,7 +112,7 @@ def stored(library: Library, parts: Sequence[OutputPart], steps: Sequence[Stored
     pieces = [as_c_takes(each, steps[0].feeds) for each in library.held]
     for step in steps:
         pieces += [as_c_takes(each, step.feeds) for each in library.inputs]
-        for each in library.outputs:
+        for each in library.judged:
             answer = step.simulated[each.port]
             records = np.zeros(answer.shape, [("part", "u1"), ("value", "<f4")])
             records["value"] = answer

@@ -16,6 +16,7 @@ def rendered(template: str, **values: object) -> bytes:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["comment"] = text.comment
+    environment.filters["literal"] = text.string
     return (
         environment.get_template(f"{template}.jinja").render(version=__version__, **values).encode()
     )

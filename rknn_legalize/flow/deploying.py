@@ -8,26 +8,31 @@ from pathlib import Path
 
 import numpy as np
 
+from rknn_legalize.csource.bounds import NoKernel
 from rknn_legalize.csource.checking import compare_c
-from rknn_legalize.csource.generator import NoKernel
-from rknn_legalize.csource.parts import as_c
 from rknn_legalize.deploy import selftest
+from rknn_legalize.deploy.detecting import Decoding
 from rknn_legalize.deploy.folder import board_files, name_for, own_names
 from rknn_legalize.deploy.library import Library, c_type
-from rknn_legalize.deploy.program import inputs_of
+from rknn_legalize.deploy.program import inputs_of, outputs_of
 from rknn_legalize.deploy.script import folder_of
 from rknn_legalize.deploy.selftest import StoredRun
-from rknn_legalize.errors import UsageError
+from rknn_legalize.errors import UsageError, VerificationError
+from rknn_legalize.evaluation.splitting import evenly
 from rknn_legalize.evaluation.survey import Run
 from rknn_legalize.flow.candidate import Candidate
 from rknn_legalize.flow.divisions import output_parts
 from rknn_legalize.flow.job import Job
-from rknn_legalize.flow.remainders import HostParts, host_samples
+from rknn_legalize.flow.remainders import C_SAMPLES
+from rknn_legalize.flow.rewriting import Rewritten
 from rknn_legalize.formats.folders import require_free
-from rknn_legalize.formats.samples import spread
+from rknn_legalize.formats.samples import Sample, spread
+from rknn_legalize.verify.probes import GRAIN
+from rknn_legalize.verify.slots import Slot
 
 STEPS = 32  # of the self-test of a recurrent model
 DECODER_STEPS = 6  # each stores a logit for every word
+CHECKED_CELLS = 97  # of each level; a prime, so that they lie in all rows and columns
 MAPPED_SAMPLES = 4  # that C is compared on, if each comes with a table
 NUDGES = 3  # ways in which the chip's outputs are moved, since a tail may rank them
 
@@ -75,25 +80,54 @@ def _steps(job: Job, size: int, simulated: Sequence[Run]) -> list[StoredRun]:
     return [StoredRun(size, feeds, want, got, nudged) for (feeds, want), got, *nudged in rows]
 
 
+def _reaching(job: Job, own: Rewritten) -> list[Sample]:
+    """Some samples, each with all that the parts make of it."""
+    names = [name for part in own.chain for name in outputs_of(part)]
+    with Slot(job.runtime, own.chain) as slot:
+        return [each | slot.run(each).fetch(names) for each in spread(job.samples, C_SAMPLES)]
+
+
+def _require_equal_columns(job: Job, decodings: Sequence[Decoding], known: Sample) -> None:
+    """An anchor that is decoded alone must be what the whole tail makes of it."""
+    assert job.detector
+    whole, first = known[job.detector.output][0], 0
+    allowed = job.options.tolerance * np.abs(whole).max(axis=1)
+    for decoding in decodings:
+        cells = evenly(range(decoding.cells), CHECKED_CELLS)
+        with Slot(job.runtime, [decoding.source]) as slot:
+            rows = slot.run_each(
+                [decoding.feeds(known, cell) for cell in cells], outputs_of(decoding.source)
+            )
+        for cell, row in zip(cells, rows, strict=True):
+            (column,) = row.values()
+            if not (np.abs(column.ravel() - whole[:, first + cell]) <= allowed + GRAIN).all():
+                raise VerificationError(
+                    f"anchor {first + cell} is another when it is decoded alone"
+                )
+        first += decoding.cells
+
+
 def _c_errors(size: Candidate, library: Library) -> dict[str, float | None]:
-    """The largest of each role, among the functions for this size."""
+    """The largest for the head and for all behind the chip, among the functions for this size."""
     job, own, errors = size.context.job, size.rewritten, dict[str, float | None]()
-    given = host_samples(job, own.main, HostParts(own.head, own.tail))
+    known = _reaching(job, own) if library.host_parts else []
+    by_level = {f"{library.name}_level{n}": e.decoding for n, e in enumerate(library.levels)}
     for part in library.host_parts:
         wanted = {n: t.shape for n, t in inputs_of(part.source).items() if n not in part.weights}
-        if any(given[part.role][0][name].shape != shape for name, shape in wanted.items()):
+        given = known
+        if decoding := by_level.get(part.function):
+            given = list(map(decoding.feeds, known, evenly(range(decoding.cells), len(known))))
+        elif any(given[0][name].shape != shape for name, shape in wanted.items()):
             continue
         samples = [
             {name: each[name].astype(c_type(each[name].dtype)) for name in wanted} | part.weights
-            for each in spread(
-                given[part.role], MAPPED_SAMPLES if part.weights else len(given[part.role])
-            )
+            for each in spread(given, MAPPED_SAMPLES if part.weights else len(given))
         ]
-        code = as_c(part.source, part.function, job.runtime.evaluate)
-        error = compare_c(
-            code, part.function, part.source, samples, job.runtime, job.options.tolerance
-        )
-        errors[part.role] = None if error is None else max(error, errors.get(part.role) or 0)
+        error = compare_c(part.function, part.source, samples, job.runtime, job.options.tolerance)
+        role = "head" if part.role == "head" else "tail"
+        errors[role] = None if error is None else max(error, errors.get(role) or 0)
+    if library.levels:
+        _require_equal_columns(job, [level.decoding for level in library.levels], known[0])
     return errors
 
 
@@ -121,7 +155,10 @@ def deployed(candidate: Candidate) -> Deployment:
     has_data = job.options.data is not None
     known = context.references.held_out[0].scorer.parts if has_data else output_parts(job)
     parts = selftest.checked_parts(library, known)
-    files, complaints = board_files(library, build.file, toolkit.version, parts, steps), None
+    files, complaints = (
+        board_files(library, build.file, toolkit.version, parts, steps, job.options.letterbox),
+        None,
+    )
     if emulator := toolkit.emulator_for(context.target):
         job.options.announce("Running the self-test in the runtime library")
         complaints = emulator.try_selftest(files, library.name, context.target).errors

@@ -28,6 +28,7 @@ from rknn_legalize.formats.save import write_scratch
 from rknn_legalize.formats.sounds import require_rate
 from rknn_legalize.formats.spilling import spill
 from rknn_legalize.formats.tidy import opset_of, tidy
+from rknn_legalize.formats.ultralytics import Detector
 from rknn_legalize.ir.builder import Declined
 from rknn_legalize.ir.graph import OPSET, Tensor
 from rknn_legalize.options import Options
@@ -101,6 +102,9 @@ class Job:
     reference: Source = field(init=False)
     whole: Source = field(init=False)  # before any option cut it or fixed its inputs
     decoder: Decoder | None = None  # if `source` is its fixed form
+    end: Source | None = None  # it selects rows from this job's outputs, on the host
+    final_outputs: list[str] = field(default_factory=list)  # of the whole, if there is an end
+    detector: Detector | None = None  # if --nms made that end
     quantized: Source | None = None  # the file as given, if `source` is its float twin
     others: list["Job"] = field(default_factory=list)  # the same at each smaller size
     largest: "Job | None" = None  # whose data is cut to this size

@@ -84,9 +84,10 @@ def _judged(context: Context, program: Program, run: Run, has_float16: bool) -> 
     if any(score.decibels == UNDEFINED for score in scores.values()):
         return Simulation(scores, UNDEFINED, outputs)
     noises = np.concatenate([each.noises(got) for each, got in answered])
-    return Simulation(
-        scores, merit(noises), outputs, bool(metric and metric(program.as_original(run)))
-    )
+    if not metric:
+        return Simulation(scores, merit(noises), outputs)
+    with program.as_original(run, context.job.runtime) as whole:
+        return Simulation(scores, merit(noises), outputs, bool(metric(whole)))
 
 
 def simulated(context: Context, rewritten: Rewritten, program: Program, build: Build) -> Simulation:

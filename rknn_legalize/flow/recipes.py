@@ -46,7 +46,7 @@ def pixels_of(job: Job, source: Source) -> dict[str, Pixels]:
 def _size_of(job: Job, rewritten: Rewritten) -> Size:
     place = next(n for n, part in enumerate(rewritten.chain) if part is rewritten.main)
     parts = rewritten.head, rewritten.main, rewritten.chain[place + 1 :]
-    return Size(job.input_types, job.output_types, *parts)
+    return Size(job.input_types, job.output_types, *parts, job.end, job.final_outputs)
 
 
 def program_for(
@@ -67,7 +67,7 @@ def program_for(
             recipe, source=with_channels_first(flexible, pixels), config=config, mix=None
         )
     own = [_size_of(*pair) for pair in zip((job, *job.others), sizes, strict=True)]
-    return Program(recipe, own, job.pixels, job.feedback, job.held)
+    return Program(recipe, own, job.pixels, job.feedback, job.held, detector=job.detector)
 
 
 def recipe_as_written(job: Job, target: Target) -> Recipe:

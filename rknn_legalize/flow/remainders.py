@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rknn_legalize.errors import VerificationError
+from rknn_legalize.flow.ending import with_end
 from rknn_legalize.flow.job import Job
 from rknn_legalize.flow.rewriting import Rewritten
 from rknn_legalize.formats.files import Source
@@ -30,7 +31,7 @@ class HostParts(NamedTuple):
 
 def host_parts(job: Job, rewritten: Rewritten) -> HostParts:
     """What the options cut away are the original's own nodes, so it is enough that they load."""
-    options, head, tail, notes = job.options, rewritten.head, rewritten.tail, []
+    options, head, tail, notes = job.options, rewritten.head, with_end(job, rewritten.tail), []
     wants_head, wants_tail = (
         options.host_head and options.inputs,
         options.host_tail and options.outputs,

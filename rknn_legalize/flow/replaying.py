@@ -12,7 +12,7 @@ from rknn_legalize.passes import RULES
 from rknn_legalize.rewrite.decisions import Choice, Plan, Precision, Remedy, Share, Tuning, Undoing
 from rknn_legalize.targets import Target
 
-_SHAPING_OPTIONS = ("deploy", "host_head", "host_tail", "optimize", "split_outputs")
+_SHAPING_OPTIONS = ("deploy", "host_head", "host_tail", "optimize", "split_outputs", "nms")
 
 
 def _premises(job: Job, target: Target) -> dict[str, Any]:

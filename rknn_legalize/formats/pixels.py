@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -121,6 +121,8 @@ def pixel_inputs(
     counts = {np.size(given) for given in (options.mean, options.std) if given is not None} - {1}
     suiting = {n: t for n, t in shaped.items() if counts <= {t.shape[channel_axis(t.shape) or 1]}}
     sure = [name for name in shaped if forms.get(name, Given.ARRAYS) >= Given.BYTES]
+    if sure and options.nms and not scaled:  # Ultralytics' models take 0 to 1
+        options = replace(options, std=255)
     if sure:
         widths = {shaped[name].shape[channel_axis(shaped[name].shape) or 1] for name in sure}
         if scaled and len(widths) > 1:

@@ -225,6 +225,16 @@ def ancestors(outputs: Iterable[Tensor], stop: Iterable[Tensor] = ()) -> list[No
     return order
 
 
+def descendants(nodes: Iterable[Node]) -> set[Node]:
+    """With these nodes, and the sink if they reach it."""
+    found, pending = set[Node](), list(nodes)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += [reader for tensor in node.outputs for reader in tensor.readers]
+    return found
+
+
 def rewire(old: Tensor, new: Tensor) -> None:
     """Every reader of `old` reads `new`, which takes the name over if it has none."""
     if old is new:

@@ -54,9 +54,9 @@ class Parts:
         self, head: Graph | None, main: Graph, tail: Graph | None, evaluate: Evaluate
     ) -> Parts:
         """With these three in the place of `main`."""
-        last = _in_turn([tail, self.tail], self.outputs, evaluate)
+        last = in_turn([tail, self.tail], self.outputs, evaluate)
         read = [tensor.name for part in (main, last) if part for tensor in part.inputs]
-        first = _in_turn([self.head, head], [*read, *self.outputs], evaluate)
+        first = in_turn([self.head, head], [*read, *self.outputs], evaluate)
         return replace(self, head=first, main=main, tail=last)
 
 
@@ -121,7 +121,7 @@ def _copied(
     return Graph([copies[t] for t in inputs], [copies.get(t, t) for t in outputs.values()], outputs)
 
 
-def _in_turn(
+def in_turn(
     parts: Sequence[Graph | None], wanted: Sequence[str], evaluate: Evaluate
 ) -> Graph | None:
     """One graph that runs them, and gives those of their outputs that are wanted."""

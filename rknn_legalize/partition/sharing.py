@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection
 
 from rknn_legalize.ir.facts import EXACT_TESTS
-from rknn_legalize.ir.graph import Graph, Node, Tensor, ancestors
+from rknn_legalize.ir.graph import Graph, Node, Tensor, ancestors, descendants
 from rknn_legalize.ir.operators import ACTIVATIONS, ELEMENTWISE, MOVES, RESHAPES
 from rknn_legalize.ir.window import CONVOLUTIONS
 from rknn_legalize.partition.parts import Parts
@@ -99,17 +99,8 @@ def head_of(
     for node in reversed(graph.nodes()):
         is_port = any(reader not in head for reader in node.y.readers)
         if node in head - front and is_port and not 0 < node.y.rank <= MOST_AXES:
-            head -= set() if _on_integers(node) else _with_followers(node)
+            head -= set() if _on_integers(node) else descendants([node])
     return head
-
-
-def _with_followers(node: Node) -> set[Node]:
-    found, pending = set(), [node]
-    while pending:
-        if (each := pending.pop()) not in found:
-            found.add(each)
-            pending += [reader for tensor in each.outputs for reader in tensor.readers]
-    return found
 
 
 def tail_of(

@@ -17,7 +17,7 @@ HIDING = -1e3  # at or below it, a value only says "not this one"
 ABSORBING = -1e12  # beside it float32 loses any score, so a row that is all hidden is uniform
 NEGLIGIBLE = 1e-6  # the share of attention that all hidden keys may get
 SPARE = 1.5  # times the gap that the samples show, for those that were not seen
-RAMP = 0.25  # of the depth: a bias that stays above it keeps its score
+RAMP = 0.25  # of the depth: so far above its bottom, a bias counts as not hidden
 _CARRYING = (
     MOVES | COMPARISONS | set("Add Sub Mul Where Cast Max Min Clip Concat Not And Or".split())
 )
@@ -61,32 +61,42 @@ def masks_of(graph: Graph, samples: Sequence[dict[str, np.ndarray]]) -> Masks:
     return found
 
 
+def _absorbed_products(graph: Graph, masks: Masks) -> dict[Node, Tensor]:
+    """Each product of queries and keys to which a computed mask is added, with that mask."""
+    found = {}
+    for add in (node for node in graph.nodes() if node.kind == "Add"):
+        for scores, mask in (add.inputs, add.inputs[::-1]):
+            product = scores.behind("Mul", "Div", "Cast").made_by("MatMul")
+            if product and mask in masks.carriers and mask.data is None:
+                found[product] = mask
+    return found
+
+
 def softened(graph: Graph, masks: Masks, depth: float, evaluate: Evaluate) -> Graph:
-    """s + m = s k + m', where m' is m down to -depth, and k is 0 where m would absorb s"""
-    copy, kept = Copy(graph, evaluate), dict[Tensor, Tensor]()
+    """Softmax(q k + m) = Softmax(a q k + max(m, -depth)), where a is 0 if all keys are hidden"""
+    copy, is_alive = Copy(graph, evaluate), dict[Tensor, Tensor]()
     b, absorbs = copy.b, any(x.data is None or x.data.min() < ABSORBING for x in masks.sources)
+    products = _absorbed_products(graph, masks) if absorbs else {}
     for source in masks.sources:
-        if source.data is None:
+        if (low := source.data) is None:
             b.origin, copy.values[source] = source.name, b.Clip(copy[source], -depth)
         else:
-            copy.values[source] = Tensor.constant(
-                np.where(source.data <= HIDING, -depth, source.data).astype(FLOAT)
-            )
+            copy.values[source] = Tensor.constant(np.where(low <= HIDING, FLOAT.type(-depth), low))
+    copy.altered.update(masks.carriers)
+    for node in ancestors(products.values()):  # a mask may come later than its product
+        copy.values.update(zip(node.outputs, copy.same(node), strict=True))
 
-    def blended(node: Node) -> list[Tensor] | None:
-        own = [x for x in node.inputs if x in masks.carriers]
-        if not absorbs or node.kind != "Add" or len(own) != 1 or own[0].data is not None:
+    def changed(node: Node) -> list[Tensor] | None:
+        if node.y in copy.values:
+            return [copy[y] for y in node.outputs]
+        if not (mask := products.get(node)):
             return None
-        if node.y in masks.carriers or node.y.dtype != FLOAT:
-            return None
-        (scores,), mask = (x for x in node.inputs if x not in own), copy[own[0]]
-        if mask not in kept:
-            shares = b.Mul(b.Add(mask, depth), 1 / (RAMP * depth))
-            kept[mask] = b.Clip(shares, 0.0, 1.0)
-        return [b.Add(b.Mul(copy[scores], kept[mask]), mask)]
+        if mask not in is_alive:
+            highest = b.Add(b.ReduceMax(copy[mask], [mask.rank - 1]), depth)
+            is_alive[mask] = b.Clip(b.Mul(highest, 1 / (RAMP * depth)), 0.0, 1.0)
+        return copy.same(node, b.Mul(copy[node.x], is_alive[mask]))
 
-    copy.altered.update(y for n in graph.nodes() for y in n.outputs if y in masks.carriers)
-    return copy.finish(blended)
+    return copy.finish(changed)
 
 
 def least_depth(graph: Graph, masks: Masks, bench: Bench) -> float:

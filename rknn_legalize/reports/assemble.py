@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from rknn_legalize.deploy.ports import binds_buffers, ports_of
+from rknn_legalize.deploy.ports import ports_of
 from rknn_legalize.flow.candidate import Candidate
 from rknn_legalize.flow.checking import Prediction
 from rknn_legalize.flow.context import Context
@@ -176,7 +176,8 @@ def _add_deployment(report: Report, winner: Candidate, deployment: Deployment) -
     library = deployment.library
     for part in (each for each in report.host_parts if each.role in deployment.c_errors):
         part.function, part.c_error = f"{library.name}_{part.role}", deployment.c_errors[part.role]
-        part.memory_bytes = sum(e.memory_bytes for e in library.host_parts if e.role == part.role)
+        own = (e for e in library.host_parts if (e.role == "head") == (part.role == "head"))
+        part.memory_bytes = sum(each.memory_bytes for each in own)
     report.host_buffer_bytes = library.buffer_bytes
     report.host_weight_bytes = library.weights.size if library.weights.offsets else 0
     report.host_instructions = host_instructions(
@@ -231,7 +232,7 @@ def _add_data(report: Report, outcome: Outcome) -> None:
 def _add_ports(report: Report, winner: Candidate, build: Build | None, is_kept: bool) -> None:
     context, own = winner.context, winner.rewritten
     job, pixels = context.job, pixels_of(context.job, own.main) if is_kept else {}
-    is_zero_copy = binds_buffers(context.target, job.decoder if job.options.deploy else None)
+    is_zero_copy = bool(is_kept and job.options.deploy and winner.program.is_zero_copy)
     report.ports = ports_of(own.graph, context.target, build, pixels, is_kept, is_zero_copy)
     for name in pixels_of(job, own.head) if is_kept and own.head and not job.options.deploy else ():
         report.notes.append(f'The head takes "{name}" as the original does, after mean and std.')

@@ -97,7 +97,8 @@ class CheapestCut(_Cuts):
 
     def proposals(self, progress: Progress) -> Proposals:
         self.best = best = progress.best
-        if _is_dear(best, best.rewritten.parts.tail):
+        decodes_few = best.context.job.detector  # of its anchors
+        if not decodes_few and _is_dear(best, best.rewritten.parts.tail):
             yield [replace(best.plan, tail=Share.CHEAP)]
         self.best = best = progress.best
         has_spare = (
