@@ -1,5 +1,9 @@
 """The models that the tests deploy, with their options."""
 
+import importlib.util
+import sys
+import types
+
 import numpy as np
 import onnx
 
@@ -71,3 +75,22 @@ def selftest(result, folder, headers=HERE):
     sources = [folder / "selftest.c", folder / f"{result.name}.c"]
     program = compiled(sources, folder.parent / "selftest", headers)
     return [program, folder / f"{result.name}.rknn", folder / "selftest.bin"]
+
+
+def python_module(result, folder, toolkit, monkeypatch):
+    """The folder's, on a stand-in for RKNNLite that asks the simulator."""
+
+    class Lite:
+        load_rknn = init_runtime = release = staticmethod(lambda *path, core_mask=0: 0)
+
+        def inference(self, inputs):
+            recipe = result.program.recipe
+            toolkit.start_simulator(recipe)
+            arrays = (x.transpose(0, 3, 1, 2).astype("f") if x.ndim == 4 else x for x in inputs)
+            return list(toolkit.simulate(dict(zip(recipe.inputs, arrays, strict=True))).values())
+
+    monkeypatch.setitem(sys.modules, "rknnlite.api", types.SimpleNamespace(RKNNLite=Lite))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    spec = importlib.util.spec_from_file_location("generated", folder / f"{result.name}.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module

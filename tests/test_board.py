@@ -1,11 +1,8 @@
 """--deploy: the folder, and its C against a stand-in for the runtime."""
 
 import ast
-import importlib.util
 import shutil
 import subprocess
-import sys
-import types
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +21,7 @@ from tests.programs import (
     listener,
     maps,
     options_for,
+    python_module,
     reader,
     selftest,
     sentry,
@@ -250,20 +248,7 @@ def test_python_module_gives_the_simulators_answers(
     model, platform, deployed, toolkit, monkeypatch
 ):
     result, folder = deployed(model, platform)
-
-    class Lite:
-        load_rknn = init_runtime = release = staticmethod(lambda *path: 0)
-
-        def inference(self, inputs):
-            recipe = result.program.recipe
-            toolkit.start_simulator(recipe)
-            arrays = (x.transpose(0, 3, 1, 2).astype("f") if x.ndim == 4 else x for x in inputs)
-            return list(toolkit.simulate(dict(zip(recipe.inputs, arrays, strict=True))).values())
-
-    monkeypatch.setitem(sys.modules, "rknnlite.api", types.SimpleNamespace(RKNNLite=Lite))
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    spec = importlib.util.spec_from_file_location("generated", folder / f"{result.name}.py")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    module = python_module(result, folder, toolkit, monkeypatch)
     given, states = options_for(model)["data"][0]["in0"], result.program.feedback.states
     feeds = {"in0": given} | {name: np.zeros((1, 24), "f") for name in states}
     with module.Model() as on_board, result.simulator() as run:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rknn_legalize.deploy.program import inputs_of, outputs_of
 from rknn_legalize.emulator.transcript import NativePort
-from rknn_legalize.targets import PLATFORMS, boards
+from rknn_legalize.targets import boards
 from sketches.judges.storage import packed, places, unpacked
 
 HERE = Path(__file__).parent
@@ -41,7 +41,7 @@ class Chip:
 
     def __init__(self, result, toolkit):
         self.program, self.toolkit = result.program, toolkit
-        self.is_zero_copy = boards.is_zero_copy(PLATFORMS[result.report.platform])
+        self.is_zero_copy, self.result = result.program.is_zero_copy, result
         ports = result.report.ports
         self.ports = [[each for each in ports if each.role == role] for role in ("input", "output")]
         self.size, self.bound, self.feeds, self.answers = self.program.sizes[0], [], {}, {}
@@ -72,17 +72,19 @@ class Chip:
         else:
             batch, channels, height, stride = shape
             plane = boards.stored_plane(height, stride)
-            is_padded = port.role == "output" and plane != height * stride
+            is_small = boards.is_zero_copy(self.program.recipe.target.family)
+            is_padded = is_small and port.role == "output" and plane != height * stride
             reported = (1, plane) if is_padded else (height, stride)
             if layout == "NHWC":
                 sizes = batch, height, stride, channels
-                stride += -stride % (port.row_alignment or 1)
+                stride += -stride % (port.row_alignment or 16)
                 room = batch * height * stride * channels
             elif layout == "NCHW":
                 room = math.prod(sizes := (batch, channels, *reported))
             else:
                 _, blocks, _, _, block = port.native_shape
                 room = math.prod(sizes := (batch, blocks, *reported, block))
+                room = room if is_small else batch * blocks * plane * block
         room *= np.dtype(dtype).itemsize
         return NativePort(port.role, dtype, layout, list(sizes), room, stride, scale, zero)
 
@@ -157,6 +159,9 @@ class Chip:
         assert wants_float and has_room
         return block(self.answers[self.ports[1][index].name].astype("f"))
 
+    def cores(self, data, mask):
+        assert mask in (0, 1, 2, 3, 4, 7)
+
     def version(self, data):
         """The stand-in answers this by itself."""
 
@@ -190,6 +195,8 @@ def run_on_board(command, results, toolkit, failing=None, chip=Chip):
             elif call == "init":
                 (result,) = (e for e in results if e.rknn == Path(data.decode()).read_bytes())
                 chips[context], answer = chip(result, toolkit), numbers(0)
+            elif call == "duplicate":
+                chips[context], answer = chip(chips[values[0]].result, toolkit), numbers(0)
             else:
                 answer = numbers(0) + (
                     getattr(chips[context], call)(data, *map(int, values)) or b""

@@ -29,7 +29,8 @@ typedef enum {
 
 typedef struct { char api_version[256], drv_version[256]; } rknn_sdk_version;
 typedef struct { uint32_t n_input, n_output; } rknn_input_output_num;
-typedef struct { void *virt_addr; uint32_t size; } rknn_tensor_mem;
+typedef struct { void *virt_addr; uint32_t size; int32_t fd; } rknn_tensor_mem;
+typedef enum { RKNN_NPU_CORE_AUTO } rknn_core_mask;
 
 typedef struct {
   rknn_tensor_format fmt;
@@ -53,6 +54,8 @@ typedef struct {
 typedef struct { void *buf; uint32_t index, size; uint8_t want_float, is_prealloc; } rknn_output;
 
 int rknn_init(rknn_context *context, void *path, uint32_t size, uint32_t flags, void *unused);
+int rknn_dup_context(rknn_context *first, rknn_context *second);
+int rknn_set_core_mask(rknn_context context, rknn_core_mask cores);
 int rknn_query(rknn_context context, rknn_query_cmd what, void *answer, uint32_t size);
 int rknn_set_input_shapes(rknn_context context, uint32_t count, rknn_tensor_attr *attrs);
 int rknn_inputs_set(rknn_context context, uint32_t count, rknn_input *inputs);

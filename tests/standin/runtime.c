@@ -65,6 +65,16 @@ int rknn_init(rknn_context *context, void *path, uint32_t size, uint32_t flags, 
   return status;
 }
 
+int rknn_dup_context(rknn_context *first, rknn_context *second) {
+  struct model *model = calloc(1, sizeof *model);
+  const int status = ask((uintptr_t)model, NULL, 0, "duplicate %llu", (unsigned long long)*first);
+  if (status) free(model);
+  else *second = (uintptr_t)model;
+  return status;
+}
+
+int rknn_set_core_mask(rknn_context context, rknn_core_mask cores) { return ask(context, NULL, 0, "cores %d", (int)cores); }
+
 int rknn_query(rknn_context context, rknn_query_cmd what, void *answer, uint32_t size) {
   if (what == RKNN_QUERY_SDK_VERSION) {
     *(rknn_sdk_version *)answer = (rknn_sdk_version){"stand-in", "none"};
@@ -137,6 +147,7 @@ int rknn_outputs_release(rknn_context context, uint32_t count, rknn_output *outp
 rknn_tensor_mem *rknn_create_mem(rknn_context context, uint32_t size) {
   if (ask(context, NULL, 0, "allocate")) return NULL;
   rknn_tensor_mem *memory = calloc(1, sizeof *memory);
+  memory->fd = 100 + model_of(context)->bound;
   memory->virt_addr = malloc(memory->size = size);
   return memory;
 }
