@@ -7,7 +7,8 @@ import numpy as np
 
 from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import Node, Tensor
-from rknn_legalize.passes.blocks.maps import apply_matrix
+from rknn_legalize.ir.operators import MOVES
+from rknn_legalize.passes.blocks.maps import apply_matrix, pointwise
 from rknn_legalize.passes.blocks.patterns import LINEAR, along_last_axis, linear_step, with_constant
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
@@ -142,3 +143,43 @@ def dot_as_sum(node: Node, target: Target, b: Builder) -> Tensor | None:
         return None
     terms = b.Mul(node.x, b.reshape(column, *column.shape[:-2], 1, -1))
     return apply_matrix(b, terms, -1, np.ones((1, terms.shape[-1])))
+
+
+def _meets_a_moved_mask(scores: Tensor) -> bool:
+    """With one query, the layout moves any mask."""
+    others = (
+        x for add in scores.readers if add.kind == "Add" for x in add.inputs if x is not scores
+    )
+    return any(
+        scores.shape[-2] == 1 or (x.data is None and not x.behind(*MOVES).producer) for x in others
+    )
+
+
+@rule("Mul", "Div", stage="simplify")
+def scale_queries(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """(q K) c + m = (c q) K + m, where the toolkit's attention fails on the first"""
+    scores, factor = with_constant(node) or (node.y, node.y)
+    product = scores.only_from("MatMul")
+    if not product or not factor.scalar or node.tested or (node.op == "Div" and factor is node.x):
+        return None
+    are_matrices = all(x.data is None and x.rank > 1 for x in product.inputs)
+    if not are_matrices or not _meets_a_moved_mask(node.y):
+        return None
+    return b.MatMul(b.op(node.op, product.x, factor.scalar), product.inputs[1])
+
+
+def _is_too_wide(node: Node, target: Target) -> bool:
+    matrix = node.data(1)
+    is_plain = matrix is not None and matrix.ndim == 2 and node.x.data is None
+    return is_plain and node.y.shape[-1] > target.usual_bound("tensor.channels")
+
+
+@rule("MatMul", stage="collapse")
+def split_vocabulary(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """x [A B] = [x A, x B], for one row x and more columns than a map has channels"""
+    if not _is_too_wide(node, target) or node.x.size > node.x.shape[-1]:
+        return None
+    matrix, step = node.inputs[1].array, target.usual_bound("tensor.channels")
+    blocks = (matrix[:, start : start + step] for start in range(0, matrix.shape[1], step))
+    column = b.reshape(node.x, 1, -1, 1, 1)
+    return b.reshape(b.concat([pointwise(b, column, each.T) for each in blocks], 1), *node.y.shape)

@@ -8,12 +8,13 @@ from rknn_legalize.ir.builder import Builder, require
 from rknn_legalize.ir.graph import FLOAT, Node, Tensor
 from rknn_legalize.ir.integers import largest_divisor
 from rknn_legalize.ir.operators import RESHAPES
-from rknn_legalize.passes.blocks.maps import as_map, over_channels, pointwise
+from rknn_legalize.passes.blocks.maps import as_map, over_channels, over_last_axis, pointwise
 from rknn_legalize.passes.blocks.patterns import affine, squared
 from rknn_legalize.passes.blocks.roots import Averaging, divides_for_roots, hypotenuse
 from rknn_legalize.passes.blocks.statistics import floored, inverse_root_of, root_of, squares_of
 from rknn_legalize.rewrite.rules import rule
 from rknn_legalize.targets import Target
+from rknn_legalize.targets.forms import decomposes_norms, placement_of
 
 
 def _standardized_channels(b: Builder, x: Tensor, norm: Node, target: Target) -> Tensor:
@@ -93,6 +94,24 @@ def decompose_layer_norm(node: Node, target: Target, b: Builder) -> Tensor:
     else:
         y = b.reshape(_standardized_planes(b, _as_planes(b, x, axis), epsilon, target), *x.shape)
     return b.Add(b.Mul(y, gain), bias) if bias else b.Mul(y, gain)
+
+
+@rule("RMSNorm", stage="simplify")
+def rms_as_layer_norm(node: Node, target: Target, b: Builder) -> Tensor | None:
+    """RMSNorm(x) = the first half of LayerNormalization([x, -x]), whose mean is 0"""
+    if decomposes_norms(target) or placement_of(node, target) == "npu" or node.x.dtype != FLOAT:
+        return None
+    require(2 * node.x.shape[-1] <= target.usual_bound("tensor.channels"), "it is too wide")
+    count, epsilon = node.x.shape[-1], node.attrs["epsilon"]
+
+    def standardized(rows: Tensor) -> Tensor:
+        return b.LayerNormalization(rows, np.ones(2 * count), np.zeros(2 * count), epsilon=epsilon)
+
+    def normalized(image: Tensor) -> Tensor:
+        both = b.concat([image, b.Mul(image, -1.0)], 1)
+        return b.slice(over_last_axis(b, both, standardized), 1, 0, count)
+
+    return over_channels(b, node.x, node.x.rank - 1, normalized)
 
 
 @rule("InstanceNormalization")

@@ -1,14 +1,15 @@
 """Room for tensors whose length depends on the data: the most that they can have.
 
-The graph is traced with each selection at its most, and at two small counts. An axis that differs
+The graph is traced with each selection at its most, and at a few small counts. An axis that differs
 between the traces gets a variable in C, and its greatest length in memory.
 """
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Iterator, Sequence
+from itertools import count, repeat
 
 import numpy as np
 
@@ -21,7 +22,6 @@ from rknn_legalize.ir.operators import RESHAPES
 SELECTIONS = ("NonZero", "NonMaxSuppression")
 # These work out the lengths of their results. Any other takes them from its operands.
 MEASURING = (*SELECTIONS, *RESHAPES, *"TopK Slice Pad Concat Range Expand ConstantOfShape".split())
-FEW = (2, 5)  # rows in the small traces; an axis of 1 would be broadcast
 
 
 class NoKernel(UsageError):
@@ -52,21 +52,23 @@ def lengths_in(shape: Sequence[int]) -> list[Length]:
 
 def _selected(node: Node, operands: list[Tensor], rows: int | None) -> Tensor:
     if node.kind == "NonZero":
-        return Tensor(np.dtype("int64"), (operands[0].rank, rows or operands[0].size))
+        return Tensor(
+            np.dtype("int64"), (operands[0].rank, operands[0].size if rows is None else rows)
+        )
     *lists, boxes = operands[1].shape
     most = operands[2].scalar if node.input(2) else 0
     for_each = boxes if most is None else min(boxes, int(most))
-    return Tensor(np.dtype("int64"), (rows or math.prod(lists) * for_each, 3))
+    return Tensor(np.dtype("int64"), (math.prod(lists) * for_each if rows is None else rows, 3))
 
 
-def _traced(graph: Graph, few: int | None, evaluate: Evaluate) -> dict[Tensor, Tensor]:
-    b, known, others = Builder(evaluate), dict[Tensor, Tensor](), count()
+def _traced(graph: Graph, counts: Iterator[int | None], evaluate: Evaluate) -> dict[Tensor, Tensor]:
+    b, known = Builder(evaluate), dict[Tensor, Tensor]()
     for node in (
         node for node in graph.nodes() if not node.static or known.keys() & set(node.inputs)
     ):
         operands = [known.get(x) or _unlinked(x) for x in node.inputs]
         if node.kind in SELECTIONS:
-            results = [_selected(node, operands, few and few + next(others) * sum(FEW))]
+            results = [_selected(node, operands, next(counts))]
         else:
             results = b.copy(node, *operands)
         if not all(each.static for each in results):
@@ -90,16 +92,20 @@ def bound(graph: Graph, evaluate: Evaluate) -> list[Length]:
     if all(node.static for node in graph.nodes()):
         return []
     try:
-        traces = [_traced(graph, few, evaluate) for few in (None, *FEW)]
+        # Not at 1, which would be broadcast.
+        traces = [_traced(graph, each, evaluate) for each in (repeat(None), repeat(2), count(3))]
     except (ModelError, IndexError) as error:
         raise NoKernel(f"the lengths that depend on the data have no bound: {error}") from None
+    with contextlib.suppress(ModelError, IndexError, NoKernel):  # some graphs need a row
+        traces.append(_traced(graph, repeat(0), evaluate))
     made: list[Length] = []
 
     def length(node: Node, traced: tuple[int, ...]) -> int:
         if len(set(traced)) == 1:
             return traced[0]
         given = (each for x in (*node.inputs, *node.outputs) for each in lengths_in(x.shape))
-        if same := next((each for each in given if each.traced == traced), None):
+        same = next((each for each in given if each.traced == traced), None)
+        if same is not None and node.kind not in SELECTIONS:
             return same
         if node.kind not in MEASURING:
             raise NoKernel(f'there is no C for {node.op} "{node.origin}" on rows that vary')

@@ -7,6 +7,7 @@ from rknn_legalize.formats.export import name_everything
 from rknn_legalize.ir.builder import Builder
 from rknn_legalize.ir.graph import FLOAT, Graph, Tensor
 from rknn_legalize.partition import host, sharing
+from rknn_legalize.partition.factors import with_factors_as_maps
 from rknn_legalize.partition.parts import Parts
 from rknn_legalize.passes.blocks.maps import barrier
 from rknn_legalize.passes.recurrent import unroll_recurrence
@@ -87,6 +88,8 @@ def _without_misfits(job: Job, parts: Parts, driver: Driver) -> Parts:
         parts = parts.cut(chosen.head, chosen.tail, driver.evaluate)
     if max(plan.head, plan.tail) >= Share.CHEAP:
         parts = _shared(job, parts, driver, moves_only=True)
+    if plan.head >= Share.CHEAP:
+        parts = with_factors_as_maps(parts, driver.evaluate)
     if parts is not before:
         driver.run(parts.main)  # its inputs are new, and so is its first layer
     return parts
