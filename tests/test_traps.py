@@ -19,6 +19,7 @@ from sketches.probes import edges, traps
 from sketches.sketch import feeds_for, sketch
 
 HANG_SECONDS = 3  # a probe that builds takes a fraction of one
+HANGING = {"high-map", "conv-of-reshaped-vector", "scaled-copy-added"}  # any other must end
 
 # These only steer the choice between forms that fit, or have no exact cure.
 NOT_REPAIRED = {"high-map", "unaligned-reshape", "infinite-constant", "uncalibrated-scalar"}
@@ -48,16 +49,19 @@ def test_vendor_compiler_builds_the_repaired_probe(name, toolkit):
 
 @pytest.mark.parametrize("name", sorted(traps.TRAPS.keys() - traps.MISCOMPILED.keys()))
 def test_trap_is_not_stale(name, toolkit):
-    """Its probe still fails, on a family that the profile names."""
+    """With all else legalized, its probe still fails on a family that the profile names."""
     families = sorted(measured("traps", toolkit.version)[name], key=lambda each: each != "rv1106")
-    targets = (Target.of(family, toolkit=toolkit.version) for family in families)
-    probe = read(traps.TRAPS[name]())
 
-    def fails(target):
-        build = toolkit.build(Recipe(probe, target, [feeds_for(probe.model)]), HANG_SECONDS)
+    def fails(family):
+        target = Target.of(family, toolkit=toolkit.version)
+        exposed = run(traps.TRAPS[name](), family, toolkit=toolkit.version, ignore=name).model
+        recipe = Recipe(read(exposed), target, [feeds_for(exposed)])
+        build = toolkit.build(recipe, HANG_SECONDS if name in HANGING else None)
+        if build.outcome == "timeout":
+            return name in HANGING
         return not build.runs_on(target) or build.log.cpu_layers
 
-    assert not families or any(map(fails, targets))
+    assert not families or any(map(fails, families))
     assert any(measured("traps", release)[name] for release in TOOLKITS)
 
 

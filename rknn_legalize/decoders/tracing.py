@@ -1,5 +1,6 @@
 """The original at one position, where all that it works out from that is a constant."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from rknn_legalize.formats import interface
 from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.importer import import_graph
 from rknn_legalize.formats.surgery import between
-from rknn_legalize.ir.graph import Graph, Tensor
+from rknn_legalize.ir.graph import Graph, Node, Tensor
 from rknn_legalize.options import Options
 from rknn_legalize.verify.reference import reference_of
 from rknn_legalize.verify.runtime import Runtime
@@ -55,6 +56,15 @@ def _roles(wiring: Wiring, options: Options) -> tuple[Shapes, dict[str, Follower
     return single, followers
 
 
+def _by_origin(graph: Graph) -> dict[tuple[str, str, int], Node]:
+    """Keys that hold at any position, although a cache of no row or one needs fewer moves."""
+    seen, found = Counter[tuple[str, str]](), {}
+    for node in graph.nodes():
+        found[node.origin, node.kind, seen[node.origin, node.kind]] = node
+        seen[node.origin, node.kind] += 1
+    return found
+
+
 @dataclass(frozen=True)
 class Tracer:
     wiring: Wiring
@@ -73,8 +83,11 @@ class Tracer:
         shapes = self.single | given | {name: array.shape for name, array in followed.items()}
         for cache in self.wiring.caches:
             shape = given.get(cache.input) or _with_ones(self.wiring.inputs[cache.input])
-            shapes[cache.input] = resized(shape, cache.axis, position)
+            shapes[cache.input] = resized(shape, cache.axis, max(position, 1))
         interface.fix_shapes(source, shapes, notes)
+        inputs = {value.name: value.type.tensor_type for value in source.model.graph.input}
+        for cache in self.wiring.caches:  # no option can ask for an empty one
+            inputs[cache.input].shape.dim[cache.axis].dim_value = position
         interface.fix_values(source, {**self.options.fixed_inputs, **followed})
         return source
 
@@ -97,8 +110,9 @@ class Tracer:
         nodes = last.nodes()
         names = [nodes[node].inputs[operand].name for node, operand in places]
         if not all(names):
-            traced = (self.graph_at(position).nodes() for position in range(count))
-            return [[each[n].inputs[operand].array for n, operand in places] for each in traced]
+            keys = list(_by_origin(last))
+            traced = (_by_origin(self.graph_at(position)) for position in range(count))
+            return [[each[keys[n]].inputs[at].array for n, at in places] for each in traced]
         made = [name for name in dict.fromkeys(names) if name not in self.followers]
         part = between(self.original, {}, dict.fromkeys(made, onnx.TypeProto()))
         for value in part.model.graph.output:

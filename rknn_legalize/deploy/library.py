@@ -80,7 +80,7 @@ class ChipPort:
 @dataclass(frozen=True)
 class Level:
     decoding: Decoding
-    sources: list[tuple[int, int, int]]  # of each value: the chip's output, a place, and a stride
+    sources: list[tuple[int, int, int, bool]]  # as the C struct has them
     call: str
 
     @property
@@ -244,7 +244,7 @@ class Library:
             outputs_of(decoding.source), "column"
         )
         sources = [
-            (outputs.index(port.tensor.name), place, port.stride)
+            (outputs.index(port.tensor.name), place, port.stride, place == port.places[0])
             for port in decoding.ports
             for place in port.places.tolist()
         ]

@@ -56,7 +56,9 @@ def _input(graph: onnx.GraphProto, name: str) -> onnx.ValueInfoProto:
 
 def _spelled(value: onnx.ValueInfoProto) -> str:
     dims = value.type.tensor_type.shape.dim
-    return "x".join(str(d.dim_value) if d.dim_value > 0 else d.dim_param or "?" for d in dims)
+    sizes = [str(d.dim_value) if d.dim_value > 0 else d.dim_param or "?" for d in dims]
+    has_words = any(len(dim.dim_param) > 1 for dim in dims)
+    return (" x " if has_words else "x").join(sizes)
 
 
 def _length(symbol: str, given: Sequence[int]) -> int:

@@ -156,7 +156,25 @@ def interface_lines(report: Report) -> list[str]:
                 f"  {part.function}() was compiled and compared with the ONNX: "
                 f"largest error {part.c_error:.1e}"
             )
-    return lines
+    if report.host_weight_bytes:
+        lines.append(f"The host maps {megabytes(report.host_weight_bytes)} of tables from a file")
+    return lines + _decoder_lines(report)
+
+
+def _decoder_lines(report: Report) -> list[str]:
+    if not (decoder := report.decoder):
+        return []
+    lines = [
+        f"Decoder: {counted(len(decoder.caches), 'cache')} of {decoder.length} rows. A step takes "
+        f'"{decoder.position}", and gives the row to write there',
+        f"  over a whole sequence, the largest error is {decoder.sequence_error:.1e}",
+    ]
+    lines += (
+        [f"  the position now decides {', '.join(decoder.followers)}"] if decoder.followers else []
+    )
+    return lines + (
+        [f"  {counted(len(decoder.held), 'input')} can hold for a clip"] if decoder.held else []
+    )
 
 
 def data_lines(report: Report) -> list[str]:

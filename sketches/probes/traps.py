@@ -164,7 +164,9 @@ TRAPS = MISCOMPILED | {
         lambda s: s.Concat(x := s.Gather(s.input(3, 9, 1), [4, 2], axis=1), x, x, axis=2)
     ),
     "irregular-where": of_case("select-between-maps"),
-    "infinite-constant": lambda: between(lambda s, x: s.Max(-np.inf, x), 1, 16, 8, 8),
+    "infinite-constant": lambda: between(
+        lambda s, x: s.Max(np.float32([-np.inf, 0] * 4), x), 1, 16, 8, 8
+    ),
     "slices-rejoined": of_case("keep-pieces-apart"),
     "relu-after-irregular-broadcast": of_case("isolate-layer"),
     "conv-of-reshaped-vector": lambda: sketch(lambda s: s.features(1, 16, 1)),
