@@ -14,7 +14,7 @@ from rknn_legalize.errors import (
 if TYPE_CHECKING:
     from rknn_legalize.api import Options, Report, Result, check, legalize
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "LegalizeError",
     "ModelError",

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from rknn_legalize import UsageError, legalize
+from rknn_legalize.emulator.machine import Emulator
 from rknn_legalize.formats import pictures, ultralytics
 from rknn_legalize.formats.files import read
 from rknn_legalize.formats.save import assemble
@@ -92,8 +93,7 @@ def deployed_detector(tmp_path_factory, toolkit_python):
     return deploy
 
 
-def printed(result, folder, toolkit, statements, chip=Chip):
-    """What a program with these statements prints as numbers, line by line."""
+def sources_with(folder, statements):
     (source := folder.parent / "main.c").write_text(
         f"""#include <stdio.h>
         #include <string.h>
@@ -112,7 +112,12 @@ def printed(result, folder, toolkit, statements, chip=Chip):
         }}
         """
     )
-    program = compiled([source, folder / "model.c"], folder.parent / "main")
+    return [source, folder / "model.c"]
+
+
+def printed(result, folder, toolkit, statements, chip=Chip):
+    """What a program with these statements prints as numbers, line by line."""
+    program = compiled(sources_with(folder, statements), folder.parent / "main")
     outcome = run_on_board([program], [result], toolkit, chip=chip)
     assert outcome.status == 0
     return [np.array(line.split(), "f") for line in outcome.output.splitlines()]
@@ -249,6 +254,25 @@ def test_frame_is_stretched_into_blue_first_and_bad_ones_are_refused(deployed_de
     )
     want = pictures.resized(colours, detectors.HEIGHT, detectors.WIDTH)[..., ::-1]
     assert np.abs(np.reshape(got, want.shape) - want).max() <= 1
+
+
+def test_frame_reaches_the_buffer_of_the_real_runtime(deployed_detector, sdk, tmp_path):
+    """On 32-bit ARM, where colours are clipped by an instruction of its own."""
+    _, folder = deployed_detector("pose", "rv1106", letterbox=True)
+    lines, colours = frame_of("nv12", 250, 102, 256)
+    lines.tofile(folder.parent / "data")
+    sources = sources_with(
+        folder,
+        f"""static float rows[MODEL_OUT0_COUNT];
+        const struct model_frame frame = {{data, 250, 102, 256, MODEL_NV12, NULL}};
+        if (model_run_frame(model, &frame, rows, NULL) < 0) return 2;
+        {SHOWING_THE_INPUT}""",
+    )
+    command = Emulator(sdk, tmp_path).linked(sources, "main")
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    got = [line.split() for line in done.stdout.splitlines()[-detectors.HEIGHT :]]
+    want = pictures.letterboxed(colours, detectors.HEIGHT, detectors.WIDTH)
+    assert np.abs(np.array(got, "f").reshape(want.shape) - want).max() <= 1
 
 
 def test_demo_prints_the_names_as_text(deployed_detector, toolkit, monkeypatch):

@@ -11,6 +11,7 @@ from rknn_legalize.targets import FAMILIES, Target
 from rknn_legalize.targets.layout_traps import LAYOUT_TRAPS
 from sketches import parts
 from sketches.cases import CASES
+from sketches.cases.blocks import rolled
 from sketches.draws.attention import attention_model, move_model
 from sketches.judges.harness import (
     assert_builds,
@@ -152,4 +153,4 @@ def test_region_that_is_estimated_dearer_is_marked():
         return [each.is_dearer for each in decisions if each.taken.rule == "lay-out"]
 
     assert dearer(lambda s: s.Softmax(s.input(700, 16, 2, 33), axis=0)) == [True]
-    assert dearer(windowed) == [False]
+    assert dearer(lambda s: parts.linear(s, rolled(s, s.features(1, 16, 12, 20)), 16, 8)) == [False]

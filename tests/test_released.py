@@ -1,36 +1,45 @@
-"""What programs written against version 0.1.0 rely on. The lists were taken from that release."""
+"""What programs and files of earlier releases rely on. Each release wrote its own in released/."""
 
 import dataclasses
 import json
+import shutil
 from pathlib import Path
 
 import onnx
+import pytest
 
 import rknn_legalize
 from rknn_legalize.cli import main
 from rknn_legalize.cli.arguments import parser
+from rknn_legalize.formats.folders import require_free
 from rknn_legalize.passes import RULES
 from rknn_legalize.targets import LIMITS
+from sketches import tasks
 from sketches.sketch import sketch
+from tests.standin.board import compiled, run_on_board
 
 FOLDER = Path(__file__).with_name("released")
 EXAMPLE = FOLDER.parent.parent / "examples" / "model.onnx"
-RELEASED = {
-    key: text.split() for key, text in json.loads((FOLDER / "0.1.0.json").read_text()).items()
-}
+RELEASES = ["0.1.0", "0.3.0"]
 
 
-def test_names_flags_and_ids_remain():
+@pytest.fixture(params=RELEASES)
+def released(request):
+    lists = json.loads((FOLDER / f"{request.param}.json").read_text())
+    return {key: text.split() for key, text in lists.items()}
+
+
+def test_names_flags_and_ids_remain(released):
     changelog = (FOLDER.parent.parent / "CHANGELOG.md").read_text("utf-8")
-    assert all(rule in RULES or f"`{rule}`" in changelog for rule in RELEASED["rules"])
-    assert set(RELEASED["limits"]) <= set(LIMITS)
-    assert all(flag in parser().format_help() for flag in RELEASED["flags"])
-    assert all(getattr(rknn_legalize, name) for name in RELEASED["names"])
+    assert all(rule in RULES or f"`{rule}`" in changelog for rule in released["rules"])
+    assert set(released["limits"]) <= set(LIMITS)
+    assert all(flag in parser().format_help() for flag in released["flags"])
+    assert all(getattr(rknn_legalize, name) for name in released["names"])
 
 
-def test_options_keep_their_order():
+def test_options_keep_their_order(released):
     names = [field.name for field in dataclasses.fields(rknn_legalize.Options)]
-    assert names[: len(RELEASED["options"])] == RELEASED["options"]
+    assert names[: len(released["options"])] == released["options"]
 
 
 def assert_holds(new, old):
@@ -42,10 +51,11 @@ def assert_holds(new, old):
         assert_holds(new[0], old[0])
 
 
-def test_report_keeps_every_field_and_its_type(tmp_path):
+@pytest.mark.parametrize("release", RELEASES)
+def test_report_keeps_every_field_and_its_type(release, tmp_path):
     path = tmp_path / "report.json"
     assert main([str(EXAMPLE), str(tmp_path / "out"), "-p", "rv1103b", "--report", str(path)]) == 0
-    old, new = (json.loads(each.read_text()) for each in (FOLDER / "report-0.1.0.json", path))
+    old, new = (json.loads(each.read_text()) for each in (FOLDER / f"report-{release}.json", path))
     assert_holds(new, old)
     assert new["schema_version"] == old["schema_version"] == 1
 
@@ -70,3 +80,31 @@ def test_library_calls_of_the_release(tmp_path):
     ]
     assert report.fits and rknn_legalize.check(legal, "rv1103b").fits
     assert steps and json.loads(report.to_json()) == report.to_dict()
+
+
+@pytest.fixture
+def old_folder(tmp_path):
+    """Of `sketches.tasks.detector`, for rv1106."""
+    shutil.unpack_archive(FOLDER / "board-0.3.0.zip", tmp_path)
+    return tmp_path / "board"
+
+
+def test_files_that_the_release_deployed_are_told_from_the_users(old_folder):
+    files = [str(path.relative_to(old_folder)) for path in old_folder.rglob("*") if path.is_file()]
+    files.remove(".rknn-legalize.json")
+    require_free(old_folder, files)
+    (old_folder / "model.c").write_text("mine")
+    with pytest.raises(rknn_legalize.UsageError, match=r"model\.c"):
+        require_free(old_folder, files)
+
+
+def test_folder_of_the_release_is_renewed_and_its_program_still_works(old_folder, toolkit):
+    old = shutil.copytree(old_folder, old_folder.with_name("old"))
+    (old_folder / "notes.txt").write_text("mine")
+    options = {"data": tasks.pictures(), "std": 255, "toolkit_python": toolkit.python}
+    result = rknn_legalize.legalize(sketch(tasks.detector), "rv1106", deploy=old_folder, **options)
+    assert rknn_legalize.__version__ in (old_folder / "model.h").read_text()
+    assert (old_folder / "notes.txt").read_text() == "mine"
+    program = compiled([old / "selftest.c", old_folder / "model.c"], old / "selftest")
+    command = [program, old_folder / "model.rknn", old / "selftest.bin"]
+    assert run_on_board(command, [result], toolkit).status == 0

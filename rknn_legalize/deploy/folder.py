@@ -11,7 +11,6 @@ import numpy as np
 from rknn_legalize.csource import text
 from rknn_legalize.csource.bounds import Length
 from rknn_legalize.deploy import selftest, weights
-from rknn_legalize.deploy.colours import colour_tables
 from rknn_legalize.deploy.library import Library, c_type, without_float16
 from rknn_legalize.deploy.program import Size, inputs_of, outputs_of
 from rknn_legalize.deploy.script import folder_of, script_files, script_text
@@ -187,7 +186,6 @@ def board_files(
         "class_names": ultralytics.class_names(first.main.model),
         "picture": (picture := _picture_of(library)),
         "letterbox": letterbox,
-        "colour_tables": colour_tables(),
         "letterbox_grey": LETTERBOX_GREY,
         "cores": boards.core_count(family),
         "free_axes": library.free_axes,

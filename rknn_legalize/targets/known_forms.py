@@ -75,7 +75,8 @@ def has_softmax_along_width(target: Target) -> bool:
 
 
 def takes_norms(shape: tuple[int, ...], target: Target) -> bool:
-    may_be_turned = shape[0] > 1 == shape[2] and layout_traps.NORM_OF_ROWS.is_avoided(target)
+    """A norm's sums are Convs."""
+    may_be_turned = shape[0] > 1 == shape[2] and layout_traps.ROWS_TURNED.is_avoided(target)
     return not may_be_turned or transpose_fits(shape, BATCH_TO_ROWS, target)
 
 

@@ -47,6 +47,3 @@ TRANSPOSES_MERGED = _trap("transposes-merged", "it merges two Transposes into on
 ROWS_TURNED = _trap(
     "rows-turned", "it moves a batch of rows into the height across a Conv, and turns too many"
 )
-NORM_OF_ROWS = _trap(
-    "norm-of-rows", "it moves a long batch of rows into the height for a norm's sums, and overflows"
-)

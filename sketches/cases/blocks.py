@@ -157,3 +157,28 @@ def scaled_keys(s, x):
 
 
 case("lay-out scaled keys", scaled_keys, shape=(1, 288, 16, 16), platform="rv1106")
+
+
+def one_query(s, x):
+    """As a decoder's step has it: scaled scores of one query meet a mask from outside."""
+    scores = s.Mul(s.MatMul(x, s.input(1, 4, 16, 24)), 0.25)
+    odds = s.Softmax(s.Add(scores, s.input(1, 1, 1, 24)), axis=-1)
+    return s.MatMul(odds, s.input(1, 4, 24, 16))
+
+
+def written_row(s, x):
+    offset = s.Gather(np.arange(8)[::-1], s.input(1, dtype="int64"))
+    indices = s.Concat(np.zeros((1, 1, 1), np.int64), s.Reshape(offset, [1, 1, 1]), axis=2)
+    return s.ScatterND(s.Tanh(x), indices, s.Tanh(s.input(1, 1, 20)))
+
+
+case("scale-queries", one_query, shape=(1, 4, 1, 16), **FULL)
+case("write-row-by-blending", written_row, shape=(1, 8, 20), **FULL)
+case("split-vocabulary", lambda s, x: s.MatMul(x, s.noise(9000, 16).T), shape=(1, 1, 16), **FULL)
+case(
+    "rms-as-layer-norm",
+    lambda s, x: s.Div(x, s.Sqrt(s.Add(s.ReduceMean(s.Mul(x, x), [-1]), 1e-5))),
+    shape=(1, 6, 32),
+    options={"toolkit": "2.3.2"},
+    **FULL,
+)

@@ -19,10 +19,6 @@ def quantized_tokens(s, x):
     return x
 
 
-def norm_of_windows(s, x):
-    return s.LpNormalization(s.Tanh(x), axis=1)
-
-
 OLDER, NEWER = ("rv1106", "2.3.2"), ("rk3588", "2.5.0")
 LAYOUT_PROBES = {
     "vector-cut": (SPELLINGS["cut-vector"], *NEWER),
@@ -38,5 +34,4 @@ LAYOUT_PROBES = {
     "reshape-absorbed": (SPELLINGS["deviation-over-batch"], *NEWER),
     "transposes-merged": (of_case("lay-out ragged heads"), *OLDER),
     "rows-turned": (partial(move_model, 79), *OLDER),
-    "norm-of-rows": (on_input(norm_of_windows, 300, 10, 1, 64), "rv1106", "2.5.0"),
 }

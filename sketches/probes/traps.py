@@ -161,7 +161,10 @@ TRAPS = MISCOMPILED | {
     "unaligned-reshape": lambda: between(interleaved_zeros, 1, 4, 20, 1),
     "unaligned-pad": lambda: between(lambda s, x: s.Pad(x, [0, 0, 1, 2] * 2), 1, 8, 12, 20),
     "repeated-part": lambda: sketch(
-        lambda s: s.Concat(x := s.Gather(s.input(3, 9, 1), [4, 2], axis=1), x, x, axis=2)
+        lambda s: s.Reshape(
+            s.Concat(x := s.Reshape(s.features(1, 8, 4, 4), [1, 8, 1, 16]), x, axis=2),
+            [1, 16, 4, 4],
+        )
     ),
     "irregular-where": of_case("select-between-maps"),
     "infinite-constant": lambda: between(
