@@ -22,7 +22,7 @@ from rknn_legalize.formats.importer import import_graph
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.formats.save import Transaction, assemble, transaction
 from rknn_legalize.options import Options
-from rknn_legalize.partition.ends import halves_of
+from rknn_legalize.partition.ends import around_sorting, halves_of
 from rknn_legalize.records import Report
 from rknn_legalize.reports.page import page
 from rknn_legalize.toolkit.runner import Toolkit
@@ -139,6 +139,7 @@ class Result:
         with Runtime() as runtime:
             sized = with_shapes_of(part, samples[0])
             outputs = [value.name for value in sized.model.graph.output]
-            parts = halves_of(sized, import_graph(sized, runtime.evaluate).graph) or [sized]
+            halves = halves_of(sized, import_graph(sized, runtime.evaluate).graph)
+            parts = halves or around_sorting(sized, runtime.evaluate)
             record.c_error = compare_in_turn(record.function, parts, samples, runtime, tolerance)
             return as_c(parts, record.function, runtime.evaluate, outputs)

@@ -318,3 +318,16 @@ def test_python_module_finds_in_a_frame_what_the_c_does(
         assert np.abs(model.input - 1.0 * pictures.letterboxed(colours, 48, 64)).max() <= 1
         with pytest.raises(ValueError, match="even"):
             model.run_frame(lines, 89, 70, stride=96)
+
+
+def test_near_ties_ahead_of_a_topk_do_not_fail_the_check_of_the_c(tmp_path):
+    """The last bits of a Sigmoid differ between libm and onnxruntime."""
+
+    def draw(s):
+        logits = s.Reshape(s.conv(s.input(1, 3, 48, 64), 3, 16), [1, -1])
+        scores = s.Sigmoid(s.Sin(s.Mul(logits, 9.0)))
+        return s.Cast(s.TopK(scores, [300], count=2)[1], to=1)
+
+    result = run(sketch(draw), "rv1106", host_tail=True, data=detectors.pictures(3), std=255)
+    result.save(tmp_path / "out.onnx", tail=tmp_path / "tail.c")
+    assert result.report.host_parts[0].c_error < 1e-4

@@ -115,6 +115,8 @@ def compare_in_turn(
     errors = []
     for part in parts:
         errors.append(compare_c(function, part, samples, runtime, tolerance))
+        if part is parts[-1]:
+            break
         with Slot(runtime, [part]) as slot:
             names = [value.name for value in part.model.graph.output]
             samples = [sample | slot.run(sample).fetch(names) for sample in samples]

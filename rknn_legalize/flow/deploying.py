@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from rknn_legalize.csource.bounds import NoKernel
-from rknn_legalize.csource.checking import compare_c
+from rknn_legalize.csource.checking import compare_in_turn
 from rknn_legalize.deploy import selftest
 from rknn_legalize.deploy.detecting import Decoding
 from rknn_legalize.deploy.folder import board_files, name_for, own_names
@@ -27,6 +27,7 @@ from rknn_legalize.flow.remainders import C_SAMPLES
 from rknn_legalize.flow.rewriting import Rewritten
 from rknn_legalize.formats.folders import require_free
 from rknn_legalize.formats.samples import Sample, spread
+from rknn_legalize.partition.ends import around_sorting
 from rknn_legalize.verify.probes import GRAIN
 from rknn_legalize.verify.slots import Slot
 
@@ -123,7 +124,8 @@ def _c_errors(size: Candidate, library: Library) -> dict[str, float | None]:
             {name: each[name].astype(c_type(each[name].dtype)) for name in wanted} | part.weights
             for each in spread(given, MAPPED_SAMPLES if part.weights else len(given))
         ]
-        error = compare_c(part.function, part.source, samples, job.runtime, job.options.tolerance)
+        stages = around_sorting(part.source, job.runtime.evaluate)
+        error = compare_in_turn(part.function, stages, samples, job.runtime, job.options.tolerance)
         role = "head" if part.role == "head" else "tail"
         errors[role] = None if error is None else max(error, errors.get(role) or 0)
     if library.levels:

@@ -1,15 +1,17 @@
 """An end that selects rows, so that its lengths depend on the data. It is set apart as it is."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import onnx
 
 from rknn_legalize.csource.bounds import SELECTIONS
 from rknn_legalize.formats.files import Source
+from rknn_legalize.formats.importer import import_graph
 from rknn_legalize.formats.protos import assign, given_names, needed_nodes
 from rknn_legalize.formats.surgery import between
 from rknn_legalize.ir.facts import is_exact_test
+from rknn_legalize.ir.folding import Evaluate
 from rknn_legalize.ir.graph import FLOAT, Graph, Node, ancestors, descendants
 from rknn_legalize.ir.operators import MOVES
 from rknn_legalize.ir.window import CONVOLUTIONS
@@ -49,7 +51,21 @@ def _end_of(graph: Graph) -> set[Node]:
 
 def halves_of(source: Source, graph: Graph) -> Halves | None:
     """`graph` is the source's own, untouched."""
-    end = _end_of(graph)
+    return _halves(source, graph, _end_of(graph))
+
+
+def around_sorting(part: Source, evaluate: Evaluate) -> Sequence[Source]:
+    """Cut ahead of its TopKs, if it has any: there the last bit of a score decides a row's place."""
+    if all(node.op_type != "TopK" for node in part.model.graph.node):
+        return [part]
+    graph = import_graph(part, evaluate).graph
+    sortings = [node for node in graph.nodes() if node.kind == "TopK"]
+    if not all(node.static for node in sortings):
+        return [part]
+    return _halves(part, graph, descendants(sortings) - {graph.sink}) or [part]
+
+
+def _halves(source: Source, graph: Graph, end: set[Node]) -> Halves | None:
     read = (x for node in graph.nodes() if node in end for x in node.inputs)
     between_them = {x.name: x.type_proto() for x in read if x.producer and x.producer not in end}
     if not between_them:
