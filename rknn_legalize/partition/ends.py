@@ -55,7 +55,7 @@ def halves_of(source: Source, graph: Graph) -> Halves | None:
 
 
 def around_sorting(part: Source, evaluate: Evaluate) -> Sequence[Source]:
-    """Cut ahead of its TopKs, if it has any: there the last bit of a score decides a row's place."""
+    """Cut ahead of any TopK, where the last bit of a score decides a row's place."""
     if all(node.op_type != "TopK" for node in part.model.graph.node):
         return [part]
     graph = import_graph(part, evaluate).graph
