@@ -171,12 +171,12 @@ def scale_queries(node: Node, target: Target, b: Builder) -> Tensor | None:
 def _is_too_wide(node: Node, target: Target) -> bool:
     matrix = node.data(1)
     is_plain = matrix is not None and matrix.ndim == 2 and node.x.data is None
-    return is_plain and node.y.shape[-1] > target.usual_bound("tensor.channels")
+    return is_plain and node.x.rank > 2 and node.y.shape[-1] > target.usual_bound("tensor.channels")
 
 
 @rule("MatMul", stage="collapse")
 def split_vocabulary(node: Node, target: Target, b: Builder) -> Tensor | None:
-    """x [A B] = [x A, x B], for one row x and more columns than a map has channels"""
+    """x [A B] = [x A, x B], for one token x and more columns than a map has channels"""
     if not _is_too_wide(node, target) or node.x.size > node.x.shape[-1]:
         return None
     matrix, step = node.inputs[1].array, target.usual_bound("tensor.channels")

@@ -196,7 +196,7 @@ def test_all_missing_shapes_are_named_at_once(capsys):
     onnx.save(sketch(lambda s: s.Add(s.input(1, 8, "H"), s.input(1, 8, "W"))), "in.onnx")
     main(["in.onnx", *OUT])
     text = "".join(capsys.readouterr())
-    assert "in0=" in text and "in1=" in text
+    assert all(each in text for each in ('"in0"', '"in1"', "--input-shape H=N --input-shape W=N"))
 
 
 def test_replaced_file_keeps_its_mode():

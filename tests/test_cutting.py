@@ -47,7 +47,7 @@ def suppression(s):
     [
         (chain, ["Floor"], ["Sin"]),
         (embedding, ["Mul", "Gather"], ["ArgMax"]),
-        (suppression, None, ["NonMaxSuppression", "Gather"]),
+        (suppression, None, ["Transpose", "NonMaxSuppression", "Gather"]),
     ],
 )
 def test_host_parts_chain_to_the_original(draw, head, tail):

@@ -60,7 +60,7 @@ def _layer(node: Node, target: Target) -> Layer | None:
     if node.kind in ELEMENTWISE - {"BatchNormalization", "Clip"}:
         return operations.Pointwise(node, target)
     has_side_results = len(node.outputs) > 1 and node.kind != "Split"
-    if computed(node.inputs) != [node.x] or has_side_results:
+    if not node.inputs or computed(node.inputs) != [node.x] or has_side_results:
         return None
     match node.kind:
         case "Clip":

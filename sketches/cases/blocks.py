@@ -81,12 +81,12 @@ def transposed_attention(s, x):
     return s.Reshape(s.MatMul(v, s.Transpose(odds, perm=[0, 1, 3, 2])), [1, 32, 12, 20])
 
 
-def padded_attention(s, x):
+def padded_attention(s, x, hidden=lambda s, mask: mask):
     """As BERT has it: the scores are divided, and a mask from outside hides the padding."""
     heads = (s.Reshape(linear(s, x, 64, 64), [1, 48, 2, 32]) for _ in "qkv")
     q, k, v = (s.Transpose(each, perm=[0, 2, 1, 3]) for each in heads)
     scores = s.Div(s.MatMul(q, s.Transpose(k, perm=[0, 1, 3, 2])), 32**0.5)
-    odds = s.Softmax(s.Add(scores, s.input(1, 1, 1, 48)), axis=-1)
+    odds = s.Softmax(s.Add(scores, hidden(s, s.input(1, 1, 1, 48))), axis=-1)
     joined = s.Reshape(s.Transpose(s.MatMul(odds, v), perm=[0, 2, 1, 3]), [1, 48, 64])
     return linear(s, joined, 64, 64)
 

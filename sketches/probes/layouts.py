@@ -5,9 +5,11 @@ from functools import partial
 import numpy as np
 
 from sketches import parts
+from sketches.cases.blocks import padded_attention
 from sketches.draws.attention import attention_model, move_model
 from sketches.probes.spellings import SPELLINGS
 from sketches.probes.traps import of_case, on_input
+from sketches.sketch import sketch
 
 
 def quantized_tokens(s, x):
@@ -19,10 +21,14 @@ def quantized_tokens(s, x):
     return x
 
 
+def attention_with_flags(s):
+    return padded_attention(s, s.features(1, 48, 64), lambda s, on: s.Mul(s.Sub(1.0, on), -100.0))
+
+
 OLDER, NEWER = ("rv1106", "2.3.2"), ("rk3588", "2.5.0")
 LAYOUT_PROBES = {
     "vector-cut": (SPELLINGS["cut-vector"], *NEWER),
-    "divided-scores": (of_case("lay-out padded attention"), *OLDER),
+    "divided-scores": (lambda: sketch(attention_with_flags), *OLDER),
     "both-broadcast": (SPELLINGS["column-with-row"], *OLDER),
     "ragged-heads": (of_case("lay-out ragged heads"), *OLDER),
     "scaled-part": (of_case("lay-out scaled keys"), *OLDER),
