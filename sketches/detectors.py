@@ -30,7 +30,7 @@ def _extras(s, task, maps):
     return s.Reshape(joined, [1, 6, -1])
 
 
-def _raw(s, task):
+def _raw(s, task, classes):
     x = s.Relu(s.conv(s.input(1, 3, HEIGHT, WIDTH), 3, 16, (4, 4), strides=[4, 4]))
     fine = s.Tanh(s.conv(x, 16, 16, (2, 2), strides=[2, 2]))
     maps = [fine, s.Tanh(s.conv(fine, 16, 16, (2, 2), strides=[2, 2]))]
@@ -39,15 +39,15 @@ def _raw(s, task):
     before, after = s.Split(s.Reshape(sides, [1, 4, -1]), [2, 2], axis=1, count=2)
     low, high = s.Sub(ANCHORS, before), s.Add(ANCHORS, after)
     boxes = s.Mul(s.Concat(s.Div(s.Add(low, high), 2.0), s.Sub(high, low), axis=1), SCALES)
-    scores = s.Sigmoid(_listed(s, maps, len(NAMES), 4.0, -1.5))
+    scores = s.Sigmoid(_listed(s, maps, classes, 4.0, -1.5))
     extras = [_extras(s, task, maps)] if EXTRAS[task] else []
     planes = [s.Relu(s.conv(x, 16, EXTRAS[task]))] if task == "segment" else []
     return [s.Concat(boxes, scores, *extras, axis=1), *planes]
 
 
-def stock(task="detect"):
-    model = sketch(lambda s: _raw(s, task))
-    facts = {"task": task, "names": repr(dict(enumerate(NAMES))), "kpt_shape": "[2, 3]"}
+def stock(task="detect", classes=3):
+    model, names = sketch(lambda s: _raw(s, task, classes)), np.resize(NAMES, classes).tolist()
+    facts = {"task": task, "names": repr(dict(enumerate(names))), "kpt_shape": "[2, 3]"}
     helper.set_model_props(model, facts)
     return model
 

@@ -27,7 +27,7 @@ FORMATS = ["nv12", "rgb", "bgr", "grey"]
 
 
 def suppressed(task, raw, least, overlap):
-    source = read(detectors.stock(task))
+    source = read(detectors.stock(task, raw.shape[1] - 4 - detectors.EXTRAS[task]))
     outputs = {value.name: Tensor.of_type(value.type) for value in source.model.graph.output}
     found = ultralytics.detector_in(source.model, outputs)
     end = ultralytics.suppression(found, source, shared_runtime().evaluate, True, found.anchors)
@@ -82,9 +82,9 @@ def test_option_says_what_to_do_where_it_cannot_help(model, options, said):
 @pytest.fixture(scope="module")
 def deployed_detector(tmp_path_factory, toolkit_python):
     @functools.cache
-    def deploy(kind, platform, **options):
+    def deploy(kind, platform, classes=3, **options):
         folder, is_stock = tmp_path_factory.mktemp("detector") / "board", kind in detectors.EXTRAS
-        model = detectors.stock(kind) if is_stock else getattr(detectors, kind)()
+        model = detectors.stock(kind, classes) if is_stock else getattr(detectors, kind)()
         options |= {"data": detectors.pictures(), "nms": is_stock, "toolkit_python": toolkit_python}
         result = legalize(model, platform, deploy=folder, std=255, **options)
         assert result.report.fits, result.report.errors
@@ -132,12 +132,16 @@ def give_picture(folder):
 STOCK = [("detect", "rv1103b"), ("pose", "rv1106"), ("segment", "rk3588"), ("obb", "rk3566")]
 
 
-@pytest.mark.parametrize(("task", "platform"), STOCK)
+@pytest.mark.parametrize(
+    ("task", "platform", "more"),
+    [*((*each, {}) for each in STOCK), ("detect", "rv1106", {"classes": 22})],
+)
 def test_c_gives_the_rows_of_its_raw_output_at_any_thresholds(
-    task, platform, deployed_detector, toolkit
+    task, platform, more, deployed_detector, toolkit
 ):
-    result, folder = deployed_detector(task, platform, letterbox=True)
-    feeds, thresholds = give_picture(folder), [(0.25, 0.7), (0.0, 0.2), (0.6, 1.0), (1.0, 0.5)]
+    result, folder = deployed_detector(task, platform, letterbox=True, **more)
+    feeds = give_picture(folder)
+    thresholds = [(0.25, 0.7), (0.0, 0.2), (0.6, 1.0), (0.97, 1.0), (0.995, 1.0), (1.0, 0.5)]
     planes = "static float planes[MODEL_OUT1_COUNT];" if task == "segment" else ""
     runs = "".join(
         f"""if (model_set_thresholds(model, {least}f, {overlap}f)) return 1;

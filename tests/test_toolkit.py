@@ -91,7 +91,7 @@ def test_region_holds_a_node_that_reads_nothing():
     made = candidate(model, "rk3588", Plan()).rewritten
     regions = Regions(made.graph, made.main, compiler=None)
     part, inputs = regions.cut([node for node in regions.nodes if node.op != "Conv"])
-    assert (ops(part.model), len(inputs)) == (["RandomNormal", "Add"], 1)
+    assert (ops(part.model), len(inputs)) == (["RandomNormal", "Reshape", "Add"], 1)
 
 
 @pytest.fixture
