@@ -30,7 +30,7 @@ def _extras(s, task, maps):
     return s.Reshape(joined, [1, 6, -1])
 
 
-def _raw(s, task, classes):
+def _raw(s, task, classes=3):
     x = s.Relu(s.conv(s.input(1, 3, HEIGHT, WIDTH), 3, 16, (4, 4), strides=[4, 4]))
     fine = s.Tanh(s.conv(x, 16, 16, (2, 2), strides=[2, 2]))
     maps = [fine, s.Tanh(s.conv(fine, 16, 16, (2, 2), strides=[2, 2]))]
