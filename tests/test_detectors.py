@@ -261,7 +261,7 @@ def test_frame_is_stretched_into_blue_first_and_bad_ones_are_refused(deployed_de
 
 
 def test_frame_reaches_the_buffer_of_the_real_runtime(deployed_detector, sdk, tmp_path):
-    """On 32-bit ARM, where colours are clipped by an instruction of its own."""
+    """On 32-bit ARM, where the loops become vector instructions."""
     _, folder = deployed_detector("pose", "rv1106", letterbox=True)
     lines, colours = frame_of("nv12", 250, 102, 256)
     lines.tofile(folder.parent / "data")
