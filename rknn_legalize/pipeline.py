@@ -27,7 +27,7 @@ from rknn_legalize.rewrite.decisions import Plan, Share, Tuning
 from rknn_legalize.rewrite.driver import Driver
 from rknn_legalize.search.loop import search
 from rknn_legalize.search.memory import BuildWithin, within_estimate
-from rknn_legalize.search.quantize import OnAllSamples, accurate
+from rknn_legalize.search.quantize import OnAllSamples, accurate, tune_during_build
 from rknn_legalize.search.repair import Running
 from rknn_legalize.search.share import CheapestCut, CutThatRuns, SmallestTables, WritableInC
 from rknn_legalize.search.speed import Fastest
@@ -104,7 +104,10 @@ def _searched(context: Context) -> Outcome:
     if job.decoder:  # now, and not only after the builds
         sequence_error(job, best.exact)
     if chooses_cut:
-        best = search(search(best, SmallestTables()), CutThatRuns(best))
+        best = search(best, SmallestTables())
+    tune_during_build(best)
+    if chooses_cut:
+        best = search(best, CutThatRuns(best))
     best = search(best, Running())
     original = _original(best)
     if best.runs:

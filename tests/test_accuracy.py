@@ -3,6 +3,7 @@
 import functools
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from onnx import numpy_helper
 from rknn_legalize import UsageError, legalize
 from rknn_legalize.cli import main
 from rknn_legalize.reports.page import page
+from rknn_legalize.toolkit.calibration import Calibration
 from sketches import tasks
 from sketches.judges.harness import assert_close, run
 from sketches.sketch import evaluate, feeds_for, sketch
@@ -257,3 +259,13 @@ def test_second_run_measures_and_builds_nothing(build):
     second = build(HARD, "rv1106", accuracy=20, progress=steps.append)
     assert second.rknn == first.rknn and second.report.search == first.report.search
     assert not [each for each in steps if each.startswith(("Building", "Measuring", "Choosing"))]
+
+
+def test_builds_with_16_bit_layers_share_the_calibration_of_their_start(
+    build, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("RKNN_LEGALIZE_CACHE", str(tmp_path))
+    with mock.patch.object(Calibration, "read", wraps=Calibration.read) as calibrated:
+        search = build(HARD, "rv1106", accuracy=40).report.search
+    mixed = [each for each in search.candidates if "int16" in each.label]
+    assert mixed[1:] and calibrated.call_count == len(search.candidates) - len(mixed)

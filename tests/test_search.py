@@ -4,14 +4,19 @@ import dataclasses
 import io
 import json
 import threading
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
 
+from rknn_legalize.evaluation.scoring import Score
+from rknn_legalize.flow.candidate import Candidate
+from rknn_legalize.flow.judging import Simulation
 from rknn_legalize.flow.replaying import recorded, replayed
 from rknn_legalize.passes import RULES
 from rknn_legalize.reports import terminal
 from rknn_legalize.rewrite.decisions import Choice, Plan, Remedy, Share, Undoing
+from rknn_legalize.search.accuracy import Accurate
 from rknn_legalize.search.loop import Goal, search
 from sketches import tasks
 from sketches.judges.harness import assert_close, by_plan, candidate, ops, run
@@ -125,3 +130,16 @@ def test_log_says_what_is_going_on_after_a_silence(monkeypatch):
     with terminal.Terminal(Log(), 0).progress() as progress:
         progress("Rewriting")
         assert said.wait(60)
+
+
+@pytest.mark.parametrize(("cycles", "is_preferred"), [(1020, True), (1040, False)])
+def test_goal_that_is_met_beyond_doubt_is_worth_a_trifle(cycles, is_preferred):
+    def built(decibels, cycles):
+        own = candidate(MODEL, "rv1106", Plan())
+        build = Mock(cycles=cycles, runs_on=lambda target: True)
+        simulation = Simulation({"out": Score(decibels, uncertainty=5)}, decibels)
+        vars(own).update(build=build, simulation=simulation)
+        return own
+
+    with patch.object(Candidate, "cost", property(lambda own: own.build.cycles)):
+        assert Accurate().is_better(built(30, cycles), built(25, 1000)) == is_preferred

@@ -110,9 +110,10 @@ class Candidate:
         def made() -> Quantizer:
             sizes = [each.rewritten for each in (self, *self.others)]
             plain = program_for(self.context.job, self.context.target, sizes, self.merged.model)
-            return Quantizer(self.context, self.rewritten, plain)
+            return Quantizer(self.context, self.rewritten, plain, self.plan.precision.fitted)
 
-        return self.context.kept("quantizer", self.plan.for_rewriting, made)
+        key = self.plan.for_rewriting, self.plan.precision.fitted
+        return self.context.kept("quantizer", key, made)
 
     @cached_property
     def program(self) -> Program:

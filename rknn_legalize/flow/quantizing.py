@@ -55,6 +55,7 @@ class Quantizer:
     context: Context
     rewritten: Rewritten
     plain: Program  # as the toolkit quantizes by itself
+    fits_weights: bool
 
     @cached_property
     def _bench(self) -> Bench:
@@ -74,7 +75,7 @@ class Quantizer:
 
     @cached_property
     def fitted(self) -> dict[Node, np.ndarray]:
-        return self.fitted_for(set(self.rewritten.graph.nodes()))
+        return self.fitted_for(set(self.rewritten.graph.nodes())) if self.fits_weights else {}
 
     def fitted_for(self, nodes: Collection[Node]) -> dict[Node, np.ndarray]:
         return fitted_weights(self.rewritten.graph, self._bench, nodes)
@@ -86,7 +87,7 @@ class Quantizer:
     @property
     def _key(self) -> tuple[object, ...]:
         version = self.context.compiler.toolkit.version
-        return version, self.rewritten.fingerprint, self.plain.recipe.fingerprint
+        return version, self.rewritten.fingerprint, self.plain.recipe.fingerprint, self.fits_weights
 
     @cached_property
     def _plain_noises(self) -> dict[Cause, np.ndarray]:

@@ -90,7 +90,7 @@ class Bench:
         if not ends:
             return [{} for _ in self.samples]
         with self.slot(copy.graph(dict(zip(names, ends, strict=True)))) as slot:
-            rows = [list(slot.run(sample).fetch(names).values()) for sample in self.samples]
+            rows = [list(row.values()) for row in slot.run_each(self.samples, names)]
         return [
             dict(zip(order, zip(row[::2], row[1::2], strict=True), strict=True)) for row in rows
         ]

@@ -1,5 +1,6 @@
 """--accuracy: float16, tuning, weights and ranges, with the likeliest first."""
 
+import contextlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,9 @@ from rknn_legalize.rewrite.decisions import Plan, Share
 from rknn_legalize.search.accuracy import TRIFLE, Accurate, merit_of, suffices
 from rknn_legalize.search.loop import Progress, Proposals, search
 from rknn_legalize.search.tune import LeastError
+from rknn_legalize.search.undo import verified_if_it_fits
 from rknn_legalize.search.widen import FewestWide
+from rknn_legalize.verify.runtime import RuntimeFailure
 
 HARMLESS = 0.5  # dB
 PORT_MARGIN = 6.0  # dB: the ports may make a quarter of the noise that is allowed
@@ -64,12 +67,41 @@ def _with_finer_ports(candidate: Candidate) -> Plan:
     return plan
 
 
+def _tuned(first: Candidate) -> Candidate:
+    context, options = first.context, first.context.job.options
+    if options.tune_int8:  # which came first
+        return first
+    goal = LeastError(first, options.goal + SAFELY, is_thorough=not context.may_widen)
+    return context.kept("tuned", first.plan, lambda: search(first, goal))
+
+
+def tune_during_build(first: Candidate) -> None:
+    """On another core, where the estimate shows that it will be asked for."""
+    context, options = first.context, first.context.job.options
+    is_judged = options.keeps_build and options.data is not None and not options.metric
+    is_int8_first = context.target.wide_type != "float16" and not context.target.quantization
+    if not (is_judged and is_int8_first and first.fits and context.compiler.pool.size > 1):
+        return
+    _ = first.building
+    with contextlib.suppress(RuntimeFailure):  # the search meets it again, and says so
+        if first.program.recipe.calibrates and first.estimate.worst < options.goal:
+            _tuned(first)
+
+
 @dataclass
 class InInt8(Accurate):
     """Afterwards, `base` is the best start for 16-bit layers."""
 
     base: Candidate
     for_widening: Plan | None = None  # if that has more than was built
+    skips_builds: bool = False  # since 16 bits are bound to follow
+
+    def admitted(self, candidate: Candidate) -> Candidate | None:
+        if not self.skips_builds or not (equal := verified_if_it_fits(candidate)):
+            return super().admitted(candidate)
+        if equal.context.compiler.calibration(equal.program.recipe) and equal.quantizer.sets_scales:
+            _ = equal.building, equal.quantizer.chosen_ranges  # the one during the other
+        return equal
 
     def is_met(self, candidate: Candidate) -> bool:
         if candidate.plan.precision.float16:
@@ -77,12 +109,11 @@ class InInt8(Accurate):
         return suffices(candidate)
 
     def _tuned(self, best: Candidate) -> Candidate:
-        context, first = best.context, self.base
-        goal = context.job.options.goal
-        if context.job.options.tune_int8 or (suffices(best) and merit_of(first) < goal - HOPELESS):
-            return first
-        context.compiler.spend()
-        return search(first, LeastError(first, goal + SAFELY, is_thorough=not context.may_widen))
+        is_hopeless = merit_of(self.base) < best.context.job.options.goal - HOPELESS
+        if suffices(best) and is_hopeless:
+            return self.base
+        best.context.compiler.spend()
+        return _tuned(self.base)
 
     def _note_base(self, progress: Progress) -> None:
         """The later ones help on most models, so a few samples must speak clearly against them."""
@@ -103,7 +134,8 @@ class InInt8(Accurate):
             return
         may_fit = {"quantized_algorithm", "quantized_method"}.isdisjoint(options.config)
         is_far = tuned.estimate.worst < options.goal - WITHIN_REACH and not options.metric
-        skips_builds, finer = is_far and context.may_widen, _with_finer_ports(tuned)
+        self.skips_builds = skips_builds = is_far and context.may_widen
+        finer = _with_finer_ports(tuned)
         forms = [finer] if skips_builds or finer == tuned.plan else [tuned.plan, finer]
         for plan in (each.tuned(port_barriers=barriers) for each in forms):
             fitted = [plan.quantized(fitted=True)] if may_fit and not skips_builds else []
@@ -112,7 +144,7 @@ class InInt8(Accurate):
         quantizer, plan = self.base.quantizer, self.base.plan
         plan = plan.quantized(ranges=quantizer.chosen_ranges if quantizer.sets_scales else {})
         if skips_builds:
-            self.for_widening = plan.quantized(fitted=may_fit)
+            self.for_widening = plan
         elif plan.precision.ranges:
             yield [plan]
             self._note_base(progress)

@@ -10,14 +10,13 @@ from rknn_legalize.flow.candidate import Candidate
 from rknn_legalize.ir.graph import Node
 from rknn_legalize.precision.widening import Widening, must_stay_int8, widenings
 from rknn_legalize.rewrite.decisions import Plan
-from rknn_legalize.search.accuracy import Accurate, suffices, worst_of
+from rknn_legalize.search.accuracy import TRIFLE, Accurate, suffices, worst_of
 from rknn_legalize.search.loop import Progress, Proposals
 from rknn_legalize.search.memory import fits_memory
 
 ROUNDS, MOST_RETREATS = 3, 6
 AIMS = (0.3, 2.0)  # dB beyond the goal, for the two builds of a round
-NEAR_ENOUGH = 1.02  # times the cycles of a build that is too little; then the search ends
-NEARLY = 0.7  # dB beyond the goal, with which it also ends
+NEARLY = 0.7  # dB beyond the goal, with which the search ends
 SLACK = 1.0  # dB below the best that can be had, if the goal cannot
 HARMLESS = 9.0  # dB beyond the goal: such a noise costs it half a decibel
 MOST_BESIDE_FLOAT16 = 0.6  # of the cycles; with more, the conversions make a mix the dearer
@@ -87,7 +86,7 @@ class FewestWide(Accurate):
         if enough:
             upper, lower = enough[0].built, too_little[-1].built if too_little else self.base
             is_just_enough = suffices(upper) and worst_of(upper) < self._aim() + NEARLY
-            if is_just_enough or upper.build.cycles < NEAR_ENOUGH * lower.build.cycles:
+            if is_just_enough or upper.build.cycles < TRIFLE * lower.build.cycles:
                 return None
         return too_little[-1].step.cycles if too_little else 0, high
 
