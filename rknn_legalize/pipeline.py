@@ -19,7 +19,7 @@ from rknn_legalize.flow.trials import SPOT_CHECKS, faint_output
 from rknn_legalize.flow.verifying import sequence_error
 from rknn_legalize.passes import RULES
 from rknn_legalize.passes.blocks.roots import divides_for_roots
-from rknn_legalize.precision.streams import has_streams
+from rknn_legalize.precision.streams import NORMS, has_streams
 from rknn_legalize.records import Report
 from rknn_legalize.reports.assemble import Outcome, report_of_check, report_on
 from rknn_legalize.result import Result
@@ -50,8 +50,7 @@ def check(job: Job, target: Target) -> Report:
 
 
 def first_plan(job: Job, target: Target) -> Plan:
-    options, graph = job.options, job.imported().graph
-    target = suited_to(graph, target)
+    options, target = job.options, suited_to(job.graph, target)
     if options.deploy and not target.quantized_file:
         head = tail = Share.MOST
     else:
@@ -62,8 +61,9 @@ def first_plan(job: Job, target: Target) -> Plan:
         tail = Share.MOST if options.nms and not target.quantized_file else tail
     # A norm that is made of int8 layers needs a stream with no outlier channel.
     stream = ""
-    if target.calibrates and divides_for_roots(target):
-        Driver(RULES, target, job.runtime.evaluate).recognize(graph)
+    may_have_norms = any(node.kind in (*NORMS, "Sqrt", "Pow") for node in job.graph.nodes())
+    if target.calibrates and divides_for_roots(target) and may_have_norms:
+        Driver(RULES, target, job.runtime.evaluate).recognize(graph := job.imported().graph)
         stream = "turned" if has_streams(graph) else ""
     plan = Plan(tuning=Tuning(stream=stream), head=head, tail=tail, approximate=options.approximate)
     if not (faint := faint_output(job)):

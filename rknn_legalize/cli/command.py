@@ -28,11 +28,12 @@ if TYPE_CHECKING:
     from rknn_legalize.result import Result
 
 STDOUT = Path("-")
+WORTH_FREEING = 100_000_000  # bytes; a collection takes a twentieth of a small model's run
 BROKEN_PIPE = 141  # as a shell reports SIGPIPE, which Windows lacks
 
 
 def run() -> None:
-    gc.set_threshold(200_000, 20, 20)  # graphs are large and long-lived
+    gc.set_threshold(1_000_000, 20, 20)  # graphs are large and long-lived
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = main()
     sys.stderr.flush()
@@ -93,7 +94,8 @@ def _dispatch(args: argparse.Namespace) -> int:
             reports = [(result := pipeline.legalize(job, targets[0])).report]
         read, data = job.source.files, job.data_files
         del job
-    gc.collect()  # frees the original weights before the result is serialized
+    if sum(file.stat().st_size for file in read) > WORTH_FREEING:
+        gc.collect()  # the original's weights, before the result is serialized
     writes = result is not None and (result.report.fits or args.best_effort)
     _write(args, reports, result, writes, everywhere, read, data)
     if everywhere:

@@ -30,7 +30,7 @@ from rknn_legalize.formats.spilling import spill
 from rknn_legalize.formats.tidy import opset_of, tidy
 from rknn_legalize.formats.ultralytics import Detector
 from rknn_legalize.ir.builder import Declined
-from rknn_legalize.ir.graph import OPSET, Tensor
+from rknn_legalize.ir.graph import OPSET, Graph, Tensor
 from rknn_legalize.options import Options
 from rknn_legalize.passes import RULES
 from rknn_legalize.precision.bench import Bench
@@ -184,9 +184,15 @@ class Job:
         first, self._unused = self._unused, None
         return first or import_graph(self.source, self.runtime.evaluate)
 
+    @property
+    def graph(self) -> Graph:
+        """Of the original, only to look at, since it is the one that `imported` gives next."""
+        self._unused = self.imported()
+        return self._unused.graph
+
     def calibrates_for(self, target: Target) -> bool:
         """Whether the toolkit will quantize the result itself."""
-        return suited_to(self.imported().graph, target).calibrates
+        return suited_to(self.graph, target).calibrates
 
     @property
     def input_types(self) -> dict[str, Tensor]:
