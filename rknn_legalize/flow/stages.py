@@ -12,6 +12,7 @@ from rknn_legalize.partition.parts import Parts
 from rknn_legalize.passes.blocks.maps import barrier
 from rknn_legalize.passes.recurrent import unroll_recurrence
 from rknn_legalize.precision.approximating import approximated
+from rknn_legalize.precision.attention import centred
 from rknn_legalize.precision.bench import Bench
 from rknn_legalize.precision.equalizing import equalized, scalable_inputs
 from rknn_legalize.precision.grouping import in_groups
@@ -105,6 +106,12 @@ def _with_port_barriers(job: Job, parts: Parts, driver: Driver) -> Parts:
     return replace(parts, main=main)
 
 
+def _with_attention_centred(job: Job, parts: Parts, driver: Driver) -> Parts:
+    if not driver.plan.tuning.centred:
+        return parts
+    return replace(parts, main=centred(parts.main, _bench(job, driver).behind(parts.head)))
+
+
 def _equalized(job: Job, parts: Parts, driver: Driver) -> Parts:
     if not driver.plan.tuning.strength:
         return parts
@@ -142,7 +149,14 @@ def _in_groups(job: Job, parts: Parts, driver: Driver) -> Parts:
 
 
 LEGALIZING = (_restreamed, _with_outliers_split, _shared_with_host, _legalized, _without_misfits)
-TUNING = (_equalized, _in_groups, _in_planes, _with_outputs_scaled, _with_port_barriers)
+TUNING = (
+    _with_attention_centred,
+    _equalized,
+    _in_groups,
+    _in_planes,
+    _with_outputs_scaled,
+    _with_port_barriers,
+)
 
 
 def with_approximations(

@@ -112,6 +112,11 @@ class _Streams:
         ):
             weight, bias = _parameters(node)
             return self.linear(node.x, weight @ matrix, bias @ matrix)
+        if node and (embedding := _embedding(tensor)):
+            weight = np.tensordot(matrix.T, embedding.inputs[1].array, 1)
+            shift = [each.array @ matrix for each in embedding.inputs[2:] if not each.absent]
+            y = b.op("Conv", copy[embedding.x], weight, *shift, **embedding.attrs)
+            return copy.same(node, b.reshape(y, *node.x.shape))[0]
         return b.MatMul(copy[tensor], matrix)
 
     def linear(self, x: Tensor, weight: np.ndarray, bias: np.ndarray) -> Tensor:
@@ -156,6 +161,18 @@ class _Streams:
         diagonal = np.array_equal(np.diag(np.diag(factor)), factor)
         y = self.b.Mul(x, np.diag(factor)) if diagonal else self.b.MatMul(x, factor)
         return self.b.Add(y, shift.astype(float))
+
+
+def _embedding(tokens: Tensor) -> Node | None:
+    """The Conv whose channels are their features, as for a picture's patches."""
+    turn = tokens.only_from("Transpose")
+    if not turn or permutation_of(turn)[-1] != 1:
+        return None
+    flattening = turn.x.only_from(*RESHAPES)
+    layer = (flattening.x if flattening else turn.x).only_from("Conv")
+    if not layer or layer.attrs["group"] > 1 or layer.y.shape[:2] != turn.x.shape[:2]:
+        return None
+    return layer if all(t.absent or t.data is not None for t in layer.inputs[1:]) else None
 
 
 def _is_plain(layer: Node) -> bool:

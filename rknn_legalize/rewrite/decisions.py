@@ -49,6 +49,7 @@ class Tuning:
     planes: bool = False  # an input with rare peaks as two ports, for small values and the rest
     output_scales: bool = False  # a scale and an offset for each channel of an output
     groups: tuple[tuple[str, int], ...] = ()  # layers, by origin, with so many scales for channels
+    centred: bool = False  # attention's keys and values
     on_all_samples: bool = False  # whether those that judge set its factors too
     port_barriers: bool = False  # so that a port stays int8 beside a 16-bit layer
     picture_barriers: bool = False  # at pictures too, whose first layer then loses its narrow path
@@ -56,7 +57,7 @@ class Tuning:
     @property
     def reads_data(self) -> bool:
         """After the graph is legal."""
-        return bool(self.strength or self.planes or self.output_scales or self.groups)
+        return any((self.strength, self.planes, self.output_scales, self.groups, self.centred))
 
     def described(self) -> list[str]:
         through = f", through {' and '.join(self.gates)}" if self.gates else ""
@@ -65,6 +66,7 @@ class Tuning:
             "scalar layers and gains folded": self.fold,
             f"residual stream {self.stream}": self.stream,
             "outlier channels split off": self.split,
+            "attention's keys and values centred": self.centred,
             f"channels equalized at strength {self.strength:g}{through}": self.strength,
             "a scale for each channel of a port": self.ports,
             "two ports for an input with rare peaks": self.planes,

@@ -61,7 +61,8 @@ def _with_finer_ports(candidate: Candidate) -> Plan:
     at_signals, at_pictures = context.remembered(("ports", own.fingerprint), measured)
     enough = context.job.options.goal + PORT_MARGIN
     if signals and plan.head >= Share.CHEAP and at_signals < enough:
-        plan = plan.tuned(planes=True)
+        in_planes = candidate.trying(plan.tuned(planes=True))
+        plan = plan if in_planes.rewritten.outline == own.outline else in_planes.plan
     if pictures and context.may_widen and at_pictures < enough:
         plan = plan.tuned(picture_barriers=True)
     return plan

@@ -13,6 +13,7 @@ from rknn_legalize.flow.candidate import Candidate
 from rknn_legalize.flow.judging import emulation_of
 from rknn_legalize.flow.quantizing import measured_noises
 from rknn_legalize.ir.graph import Tensor
+from rknn_legalize.precision.attention import has_attention
 from rknn_legalize.precision.channels import GATES
 from rknn_legalize.precision.equalizing import scalable_inputs
 from rknn_legalize.precision.grouping import branches_of
@@ -78,7 +79,8 @@ class LeastError(Goal):
         gates = tuple(gate for gate in GATES if gate in kinds)
         ports = min(plan.head, plan.tail) >= Share.CHEAP and not context.others
         stream = {"stream": "turned"} if has_streams(graph) else {}
-        usual = {"strength": 0.85, "ports": ports, **stream}
+        centres = not context.others and has_attention(own.graph, own.driver.evaluate)
+        usual = {"strength": 0.85, "ports": ports, "centred": centres, **stream}
         changes: list[dict[str, Any]] = [usual | {"gates": gates}]
         changes += [usual | {"gates": ()}] if gates else []
         changes += [usual | {"split": True}] if stream and not context.others else []
