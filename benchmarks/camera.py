@@ -26,6 +26,7 @@ from rknn_legalize.options import Options
 from sketches.judges.harness import through
 
 PLATFORM, ANY_ACCURACY = "rv1106", 1  # dB: the host's work does not depend on it
+LEAST_SCORES = (0.25, 0.6, 0.99)  # the work depends on how many anchors pass
 OPENING = """#include "%s/net.c"
 static uint8_t pixels[1920 * 1080 * 3];
 static float rows[NET_OUT0_COUNT];
@@ -40,6 +41,7 @@ int main(int count, char **words) {
     write_port(&net->chip.links[i], &ports[0][i], values);
   }
   for (unsigned i = 0; i < sizeof pixels; i++) pixels[i] = (uint8_t)(i * 2654435761u >> 24);
+  %s;
   for (int run = 0; run < atoi(words[count - 1]); run++) { %s; }
   return 0;
 }
@@ -57,13 +59,13 @@ static float overlap(int a, int b) {
   const float areas = rows[2 * A + a] * rows[3 * A + a] + rows[2 * A + b] * rows[3 * A + b];
   return side[0] * side[1] / (areas - side[0] * side[1]);
 }
-static int suppress(void) {
+static int suppress(float least) {
   int count = 0, kept = 0;
   for (int a = 0; a < A; a++) {
     best[a] = 0;
     for (int c = 0; c < C; c++)
       if (rows[(4 + c) * A + a] > best[a]) best[a] = rows[(4 + c) * A + a], kind[a] = c;
-    if (best[a] > 0.25f) left[count++] = a;
+    if (best[a] > least) left[count++] = a;
   }
   for (int staying; count; count = staying, kept++) {
     int top = left[staying = 0];
@@ -74,14 +76,19 @@ static int suppress(void) {
   }
   return kept;
 }"""
+COUNTING_CANDIDATES = """net_set_thresholds(net, %gf, 0.7f);
+  fprintf(fopen("candidates", "w"), "%%d", find_candidates(net))"""
 CONVERTING = """const struct net_frame frame = {pixels, 1920, 1080, 1920, NET_NV12, NULL};
   struct net_placement at = {0, 0, 0, 0, WIDTH, HEIGHT};
   %s
   resize(&frame, &at, net->chip.links[0].memory->virt_addr, net->chip.links[0].row)"""
 
 
-def counted(emulator: Emulator, board: str, statements: str, functions: str = "") -> int:
-    (main := emulator.folder / "main.c").write_text(OPENING % (board, functions, board, statements))
+def counted(
+    emulator: Emulator, board: str, statements: str, functions: str = "", setup: str = ""
+) -> int:
+    text = OPENING % (board, functions, board, setup, statements)
+    (main := emulator.folder / "main.c").write_text(text)
     return instructions(emulator.linked([main], "net"), emulator.folder)
 
 
@@ -115,14 +122,18 @@ def main() -> None:
         subprocess.run(
             [*other, path, "--data", args.pictures, *flags, emulator.folder / "other"], check=True
         )
-        fill(emulator, "other", picture)
         plain = PLAIN_SUPPRESSION % (anchors, values - 4)
-        before = counted(
-            emulator, "other", "net_run(net, pixels, rows); if (suppress() < 0) return 2", plain
-        )
-        fill(emulator, "ours", picture)
-        after = counted(emulator, "ours", "if (net_run_in_place(net, rows) < 1) return 2")
-        print(f"after the NPU: {after:,} instructions, {after / before:.3f} of {before:,}")
+        for least in LEAST_SCORES:
+            fill(emulator, "other", picture)
+            running = f"net_run(net, pixels, rows); if (suppress({least}f) < 0) return 2"
+            before = counted(emulator, "other", running, plain)
+            fill(emulator, "ours", picture)
+            running = "if (net_run_in_place(net, rows) < 0) return 2"
+            after = counted(emulator, "ours", running, setup=COUNTING_CANDIDATES % least)
+            print(
+                f"after the NPU, with {(emulator.folder / 'candidates').read_text()} candidates: "
+                f"{after:,} instructions, {after / before:.3f} of {before:,}"
+            )
         for label, placing in (("letterboxed", "net_place(1920, 1080, &at);"), ("stretched", "")):
             count = counted(emulator, "ours", CONVERTING % placing)
             print(
