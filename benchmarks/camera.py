@@ -26,7 +26,7 @@ from rknn_legalize.options import Options
 from sketches.judges.harness import through
 
 PLATFORM, ANY_ACCURACY = "rv1106", 1  # dB: the host's work does not depend on it
-LEAST_SCORES = (0.25, 0.6, 0.99)  # the work depends on how many anchors pass
+LEAST_SCORES = (0.25, 0.6)  # the work depends on how many anchors pass
 OPENING = """#include "%s/net.c"
 static uint8_t pixels[1920 * 1080 * 3];
 static float rows[NET_OUT0_COUNT];

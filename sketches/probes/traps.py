@@ -106,6 +106,13 @@ TRAPS = MISCOMPILED | {
             *(s.Gather(s.input(1, 1, 7, 7), [0, 3, 6], axis=2) for _ in range(3)), axis=2
         )
     ),
+    "two-gathers-joined": after(
+        lambda s, x: s.Concat(*(s.Gather(y, [5, 1, 9], axis=1) for y in (x, s.Tanh(x))), axis=1),
+        1,
+        16,
+        8,
+        8,
+    ),
     "output-read-by-gru": after(
         lambda s, x: [x, s.GRU(x, s.noise(1, 12, 3), s.noise(1, 12, 4), hidden_size=4)], 8, 8, 3
     ),

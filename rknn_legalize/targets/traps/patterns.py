@@ -164,14 +164,25 @@ def _chooses_irregularly(where: Node) -> object:
     return where.y.dtype == FLOAT and (spread or fixed)
 
 
+def _gathers_along(concat: Node) -> list[Node]:
+    """Those of its parts that are picked on its own axis."""
+    if concat.y.rank < 3 or concat.y.dtype != FLOAT:
+        return []
+    axis = concat.attrs["axis"] % concat.y.rank
+    picks = filter(None, (part.made_by("Gather") for part in concat.inputs))
+    return [pick for pick in picks if pick.attrs["axis"] % pick.x.rank == axis]
+
+
 @avoid("gathers-joined", "Concat", "the toolkit fails to make one Gather of its parts")
 def _joins_gathers(concat: Node) -> object:
-    axis, rank = concat.attrs["axis"] % concat.y.rank, concat.y.rank
-    picks = filter(None, (part.made_by("Gather") for part in concat.inputs))
-    alike = sum(pick.attrs["axis"] % pick.x.rank == axis for pick in picks)
-    return (
-        alike > 1 and len(concat.inputs) > 2 and axis != 1 and rank > 2 and concat.y.dtype == FLOAT
-    )
+    is_on_channels = concat.attrs["axis"] % concat.y.rank == 1
+    return _gathers_along(concat)[1:] and concat.inputs[2:] and not is_on_channels
+
+
+@avoid("two-gathers-joined", "Concat", "the toolkit fails to make one Gather of two of its parts")
+def _joins_two_gathers(concat: Node) -> object:
+    picks = _gathers_along(concat)
+    return len(picks) == 2 and all(pick.inputs[1].rank == 1 for pick in picks)
 
 
 @avoid("classes-cut-from-softmax", "Softmax", "it ends in float16, which the cut after it lacks")
