@@ -37,6 +37,12 @@ def after(draw, *shape):
     return lambda: sketch(lambda s: draw(s, s.features(*shape)))
 
 
+def one_query_few_keys(s, query):
+    scores = s.MatMul(s.Tanh(query), s.Tanh(s.input(1, 4, 32, 16)))
+    odds = s.Softmax(s.Add(scores, s.Tanh(s.input(1, 1, 1, 16))), axis=-1)
+    return s.MatMul(odds, s.Tanh(s.input(1, 4, 16, 32)))
+
+
 def on_input(draw, *shape):
     return lambda: sketch(lambda s: draw(s, s.input(*shape)))
 
@@ -113,6 +119,7 @@ TRAPS = MISCOMPILED | {
         8,
         8,
     ),
+    "one-query-few-keys": on_input(one_query_few_keys, 1, 4, 1, 32),
     "output-read-by-gru": after(
         lambda s, x: [x, s.GRU(x, s.noise(1, 12, 3), s.noise(1, 12, 4), hidden_size=4)], 8, 8, 3
     ),

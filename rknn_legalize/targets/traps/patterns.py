@@ -185,6 +185,21 @@ def _joins_two_gathers(concat: Node) -> object:
     return len(picks) == 2 and all(pick.inputs[1].rank == 1 for pick in picks)
 
 
+@avoid("one-query-few-keys", "Add", "the toolkit raises as it makes one layer of the attention")
+def _masks_few_keys(add: Node) -> object:
+    """No more keys than each has features, as in a decoder with a short cache."""
+    is_mask = all(x.data is None for x in add.inputs) and add.y.ahead(*RESHAPES).readers
+    if not is_mask or add.y.ahead(*RESHAPES).readers[0].kind != "Softmax":
+        return False
+    products = filter(None, (x.behind(*RESHAPES).made_by("MatMul") for x in add.inputs))
+    return any(
+        each.inputs[1].data is None
+        and each.y.shape[-2:-1] == (1,)
+        and each.y.shape[-1] <= each.x.shape[-1]
+        for each in products
+    )
+
+
 @avoid("classes-cut-from-softmax", "Softmax", "it ends in float16, which the cut after it lacks")
 def _is_cut_for_an_output(softmax: Node) -> object:
     y = softmax.y.ahead(*RESHAPES)
