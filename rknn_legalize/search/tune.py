@@ -69,6 +69,8 @@ class LeastError(Goal):
         needed = CLEAR_GAIN if other is self.untuned or is_bolder else 0
         if one.plan.tuning.groups != other.plan.tuning.groups:
             needed = max(DECIBELS_PER_DOUBLING * doublings, CLEAR_GAIN / 4)
+        if self.is_thorough and one.plan.tuning.centred and not other.plan.tuning.centred:
+            needed = -CLEAR_GAIN  # the simulator's Softmax errs more than ours, so it gains more
         return one.estimate.merit > other.estimate.merit + needed and self._is_affordable(one)
 
     def _of_the_whole(self) -> list[dict[str, Any]]:
@@ -80,12 +82,14 @@ class LeastError(Goal):
         ports = min(plan.head, plan.tail) >= Share.CHEAP and not context.others
         stream = {"stream": "turned"} if has_streams(graph) else {}
         centres = not context.others and has_attention(own.graph, own.driver.evaluate)
-        usual = {"strength": 0.85, "ports": ports, "centred": centres, **stream}
+        usual = {"strength": 0.85, "ports": ports, **stream}
+        usual["centred"] = centres and not self.is_thorough  # or else on the best, so it sways none
         changes: list[dict[str, Any]] = [usual | {"gates": gates}]
         changes += [usual | {"gates": ()}] if gates else []
         changes += [usual | {"split": True}] if stream and not context.others else []
         for strength in (0.75, 0.95) if self.is_thorough else ():
             changes.append({"strength": strength, "margins": False, "gates": gates, "ports": ports})
+        changes += [{"centred": True}] if centres and self.is_thorough else []
         if ports and context.target.has_int8_ports and scalable_inputs(graph, context.job.pixels):
             changes.append({"planes": True})
         return changes
