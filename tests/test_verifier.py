@@ -1,6 +1,7 @@
 """Deliberately broken rules, which the verifier must catch, and models that are hard to verify."""
 
 import dataclasses
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,10 +9,11 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from rknn_legalize import UsageError, VerificationError
+from rknn_legalize.formats import spilling
 from rknn_legalize.formats.files import read
 from rknn_legalize.passes import RULES
 from rknn_legalize.passes.blocks.convolution import Convolution
-from rknn_legalize.verify.slots import Slot
+from rknn_legalize.verify.slots import FEW_RUNS, Slot
 from sketches.judges.harness import fired, legalized, ops, run, shared_runtime
 from sketches.parts import conditional
 from sketches.sketch import Sketch, evaluate, feeds_for, sketch
@@ -258,3 +260,15 @@ def test_pad_that_wraps_more_than_once_needs_no_waiver(operands):
     assert not result.report.verification.waived
     for each in (model, result.model):
         np.testing.assert_array_equal(evaluate(each, feeds)[0], wanted)
+
+
+def test_large_model_stays_open_once_it_runs_often(monkeypatch):
+    model = sketch(lambda s: s.conv(s.input(1, 32, 4, 4), 32, 32, (3, 3)))
+    monkeypatch.setattr(spilling, "HEAVY", 50_000)
+    runtime, output = Mock(wraps=shared_runtime()), model.graph.output[0].name
+    runtime.scratch = shared_runtime().scratch
+    with Slot(runtime, [read(model)]) as slot:
+        answers = [slot.run(feeds_for(model)).fetch([output]) for _ in range(2 * FEW_RUNS)]
+    loads = [each.args for each in runtime.call.call_args_list if each.args[0] == "load"]
+    assert [afresh for *_, afresh in loads] == [True, False]
+    assert np.array_equal(answers[0][output], answers[-1][output])

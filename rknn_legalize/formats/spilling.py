@@ -1,4 +1,4 @@
-"""Keeps a heavy model's weights in a file, so that they take memory only while they are read."""
+"""Keeps a large model's weights in a file, so that they take memory only while they are read."""
 
 import mmap
 import tempfile
@@ -13,12 +13,22 @@ _ALIGNMENT = 64
 _MAPS = weakref.WeakSet[mmap.mmap]()
 
 
+def _weight(*sources: Source) -> int:
+    return sum(array.nbytes for each in sources for array in each.weights.values())
+
+
 def is_heavy(*sources: Source) -> bool:
-    return sum(array.nbytes for each in sources for array in each.weights.values()) > HEAVY
+    """Then memory is saved at any cost in time."""
+    return _weight(*sources) > HEAVY
+
+
+def is_large(*sources: Source) -> bool:
+    """Then it is saved where that costs little."""
+    return _weight(*sources) > HEAVY // 2
 
 
 def spill(source: Source) -> None:
-    if not is_heavy(source) or not hasattr(mmap, "MADV_DONTNEED"):
+    if not is_large(source) or not hasattr(mmap, "MADV_DONTNEED"):
         return
     offsets = {}
     with tempfile.TemporaryFile() as file:  # the map outlives it

@@ -12,12 +12,13 @@ from rknn_legalize.formats.files import Source
 from rknn_legalize.formats.protos import graphs
 from rknn_legalize.formats.samples import Sample
 from rknn_legalize.formats.save import Store
-from rknn_legalize.formats.spilling import forget_pages, is_heavy
+from rknn_legalize.formats.spilling import forget_pages, is_heavy, is_large
 from rknn_legalize.ir.folding import RANDOM
 from rknn_legalize.verify.padding import with_safe_padding
 from rknn_legalize.verify.probes import with_seeds
 from rknn_legalize.verify.runtime import Runtime
 
+FEW_RUNS = 12  # more than a plain verification makes
 _NUMBERS = count()
 _STORES = weakref.WeakKeyDictionary[Runtime, Store]()
 
@@ -52,7 +53,9 @@ class Slot:
         padded = (replace(part, model=with_safe_padding(part.model)) for part in parts)
         paths = [str(self.store.write(part, self.label)) for part in padded]
         forget_pages()
-        self.runtime.call("load", self.name, paths, random or is_heavy(*self.parts))
+        self.runtime.call("load", self.name, paths, random or is_large(*self.parts))
+        may_stay_open = is_large(*self.parts) and not random and not is_heavy(*self.parts)
+        self._runs, self._to_keep_open = 0, paths if may_stay_open else []
         self.store.users += 1
         return self
 
@@ -61,15 +64,24 @@ class Slot:
             self.runtime.call("unload", self.name)
         self.store.leave()
 
+    def _count(self, runs: int) -> None:
+        """A large model is opened anew for each run, until it turns out to run often."""
+        self._runs += runs
+        if self._to_keep_open and self._runs > FEW_RUNS:
+            self.runtime.call("load", self.name, self._to_keep_open, False)
+            self._to_keep_open = []
+
     def run(
         self, feeds: Sample, lender: "Slot | None" = None, borrowed: Mapping[str, str] | None = None
     ) -> "Slot":
         """`borrowed` names inputs, and the lender's results that feed them."""
         loans = {name: (lender.name, own) for name, own in (borrowed or {}).items() if lender}
+        self._count(1)
         self.runtime.call("run", self.name, dict(feeds), loans)
         return self
 
     def run_each(self, samples: Sequence[Sample], names: Iterable[str]) -> list[Sample]:
+        self._count(len(samples))
         return list(self.runtime.call("run_each", self.name, list(samples), list(names)))
 
     def fetch(self, names: Iterable[str]) -> Sample:
