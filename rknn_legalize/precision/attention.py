@@ -14,15 +14,10 @@ from rknn_legalize.ir.folding import Evaluate
 from rknn_legalize.ir.graph import FLOAT, Graph, Node, Tensor
 from rknn_legalize.ir.operators import RESHAPES
 from rknn_legalize.precision.bench import Bench
-from rknn_legalize.precision.channels import channel_axes
+from rknn_legalize.precision.channels import channel_axes, moved_labels
 
 _REORDERING = (*RESHAPES, "Transpose")
 _MOVES = (*_REORDERING, "Slice", "Split", "Gather")
-
-
-def _moved(b: Builder, node: Node, labels: np.ndarray) -> list[np.ndarray]:
-    rest = (Tensor.omitted() if t.absent else Tensor.constant(t.array) for t in node.inputs[1:])
-    return [each.array for each in b.copy(node, labels, *rest)]
 
 
 def _is_move(node: Node) -> bool:
@@ -50,7 +45,7 @@ def _sums_to_one(b: Builder, weights: Tensor, axis: int) -> bool:
         return False
     rows = _rows(weights, softmax.attrs["axis"])
     for move in reversed(moves):
-        (rows,) = _moved(b, move, rows)
+        (rows,) = moved_labels(b, move, rows)
     return rows.shape[axis] == weights.shape[softmax.attrs["axis"]] and _is_even_along(rows, axis)
 
 
@@ -61,7 +56,7 @@ def _way_to_softmax(b: Builder, scores: Tensor, axis: int) -> list[Tensor]:
         if node.kind == "Softmax":
             return way if _is_even_along(rows, node.attrs["axis"]) else []
         if node.kind in _REORDERING and _is_move(node):
-            (rows,) = _moved(b, node, rows)
+            (rows,) = moved_labels(b, node, rows)
         else:
             is_scaling = node.kind in ("Mul", "Div") and node.inputs[1].scalar is not None
             if not (is_scaling or node.kind == "Add") or node.y.shape != rows.shape:
@@ -101,7 +96,7 @@ class _Projection:
         self.shifted.append(tensor)
         for node in tensor.readers:
             if _is_move(node):
-                for pair in zip(node.outputs, _moved(self.b, node, labels), strict=True):
+                for pair in zip(node.outputs, moved_labels(self.b, node, labels), strict=True):
                     self._follow(*pair)
             elif node.kind == "MatMul" and self._passes_attention(node, tensor, labels):
                 self.attended.update(np.unique(labels).tolist())

@@ -30,6 +30,13 @@ def _compact(labels: np.ndarray) -> np.ndarray:
     return labels
 
 
+def moved_labels(b: Builder, move: Node, labels: np.ndarray) -> list[np.ndarray]:
+    """What it makes of them in place of its input."""
+    rest = (Tensor.omitted() if t.absent else Tensor.constant(t.array) for t in move.inputs[1:])
+    numbered = labels.astype("f" if move.kind == "DepthToSpace" else np.int32)
+    return [each.array.astype(np.int32) for each in b.copy(move, numbered, *rest)]
+
+
 def channel_axes(layer: Node) -> tuple[int, int] | None:
     """The axes of its input's and its result's channels, if it is a layer with constant weights."""
     if not layer.inputs[1:] or layer.x.data is not None:
@@ -159,11 +166,7 @@ class Channels:
             self._join_constants(node, spread)
             moved = [np.concatenate(spread, node.attrs["axis"])]
         else:
-            rest = [
-                Tensor.omitted() if t.absent else Tensor.constant(t.array) for t in node.inputs[1:]
-            ]
-            numbered = spread[0].astype("f" if node.kind == "DepthToSpace" else np.int32)
-            moved = [each.array.astype(np.int32) for each in self.b.copy(node, numbered, *rest)]
+            moved = moved_labels(self.b, node, spread[0])
         self._labels.update(zip(node.outputs, map(_compact, moved), strict=True))
 
     def _join_constants(self, concat: Node, spread: list[np.ndarray]) -> None:

@@ -109,7 +109,7 @@ class InInt8(Accurate):
             return suffices(candidate) and candidate.cost / TRIFLE <= self.base.cost
         return suffices(candidate)
 
-    def _tuned(self, best: Candidate) -> Candidate:
+    def _tuned_unless_hopeless(self, best: Candidate) -> Candidate:
         is_hopeless = merit_of(self.base) < best.context.job.options.goal - HOPELESS
         if suffices(best) and is_hopeless:
             return self.base
@@ -129,7 +129,10 @@ class InInt8(Accurate):
         options, target = context.job.options, context.target
         if context.may_widen and target.wide_type == "float16":
             yield [first.plan.quantized(float16=True)]
-        tuned, barriers = self._tuned(progress.best), context.may_widen and target.has_int8_ports
+        tuned, barriers = (
+            self._tuned_unless_hopeless(progress.best),
+            context.may_widen and target.has_int8_ports,
+        )
         if first.program.recipe.mix is None:  # its layers cannot have a scale or a type each
             yield [tuned.plan.tuned(port_barriers=barriers)]
             return
